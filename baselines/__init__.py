@@ -1,0 +1,1 @@
+"""The method contract, the networks and the built-in methods."""

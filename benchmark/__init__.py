@@ -1,0 +1,1 @@
+"""Tiers, the training loop, scoring, reports and the command line."""

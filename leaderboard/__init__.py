@@ -1,0 +1,1 @@
+"""The schema of results. Nothing here imports torch."""

@@ -1,0 +1,3 @@
+"""A benchmark for generative models trained on images that contain outliers."""
+
+__version__ = "0.1.0"

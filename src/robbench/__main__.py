@@ -1,0 +1,3 @@
+from robbench.benchmark.cli.app import main
+
+main()

@@ -1,0 +1,12 @@
+import os
+
+import pytest
+
+os.environ["ROBBENCH_NO_DOWNLOAD"] = "1"
+
+
+@pytest.fixture(autouse=True)
+def robbench_home(tmp_path, monkeypatch):
+    """Keep every test away from the developer's own data."""
+    monkeypatch.setenv("ROBBENCH_HOME", str(tmp_path / "home"))
+    return tmp_path / "home"
