@@ -1,0 +1,86 @@
+"""`robbench evaluate`."""
+
+import math
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+from robbench.benchmark.cli.common import JsonOption, parse_pairs, print_json
+from robbench.benchmark.scoring.metrics import METRICS, check_metrics
+from robbench.errors import RobbenchError
+
+
+def evaluate_command(
+    path: Annotated[Path, typer.Argument(metavar="RUN_OR_SAMPLES", help="A run, or a folder, zip, npy or npz.")],
+    dataset: Annotated[
+        str | None, typer.Option(metavar="SCENARIO_OR_DIR", help="What the model was trained on. A run knows its own.")
+    ] = None,
+    tier: Annotated[
+        str | None, typer.Option(help="tiny, small or paper. The default is a run's own tier, and tiny for samples.")
+    ] = None,
+    metrics: Annotated[str | None, typer.Option(metavar="A,B", help=f"Any of: {', '.join(METRICS)}.")] = None,
+    value_range: Annotated[
+        str | None, typer.Option(metavar="BLACK,WHITE", help="The range of float samples, such as -1,1.")
+    ] = None,
+    weights: Annotated[
+        list[str] | None,
+        typer.Option(
+            metavar="SCORER=FILE", help="Local weights for inception, inception_legacy, dinov2_small or dinov2_large."
+        ),
+    ] = None,
+    count: Annotated[
+        int | None, typer.Option(min=2, help="Score this many samples and not the tier's number; unranked.")
+    ] = None,
+    per_sample: Annotated[
+        Path | None, typer.Option(metavar="FILE.csv", help="Write the judge's verdict on each sample here.")
+    ] = None,
+    as_json: JsonOption = False,
+) -> None:
+    """Score a run, or anybody's samples, against the clean inliers."""
+    names = None if metrics is None else [name.strip().lower() for name in metrics.split(",") if name.strip()]
+    if names is not None:
+        check_metrics(names)
+    if not path.exists():
+        raise RobbenchError(f"There is no run, folder or file {path}. Check the path.")
+    given = {"value_range": _parse_range(value_range), "weights": parse_pairs(weights, "--weights", "SCORER=FILE")}
+    options: dict[str, Any] = {name: value for name, value in {**given, "count": count}.items() if value}
+
+    from robbench.benchmark.cli.tables import print_scores
+    from robbench.benchmark.rescoring import evaluate_run, is_run
+    from robbench.benchmark.scoring.evaluate import evaluate_samples
+    from robbench.leaderboard.scores import Evaluation
+
+    evaluation: Evaluation
+    if is_run(path):
+        if per_sample:
+            raise RobbenchError("A run keeps the verdict on each sample in its own folder. Leave out --per-sample.")
+        evaluation = evaluate_run(path, metrics=names, dataset=dataset, tier=tier, **options)
+    elif dataset is None:
+        raise RobbenchError(f"{path} is not a run, so say what its model was trained on, such as --dataset ci+mt.")
+    elif per_sample and per_sample.suffix.lower() != ".csv":
+        raise RobbenchError(f"--per-sample writes CSV, so give a name that ends in .csv, not {per_sample}.")
+    else:
+        scored = evaluate_samples(path, dataset, tier=tier or "tiny", metrics=names, **options)
+        evaluation = scored.evaluation
+        if per_sample:
+            scored.write_csv(per_sample)
+
+    if evaluation.missing and not evaluation.metrics:
+        raise RobbenchError(" ".join(dict.fromkeys(evaluation.missing.values())))
+    if as_json:
+        print_json(evaluation.model_dump(mode="json"))
+    else:
+        print_scores(evaluation)
+
+
+def _parse_range(text: str | None) -> tuple[float, float] | None:
+    if text is None:
+        return None
+    try:
+        black, white = map(float, text.split(","))
+    except ValueError:
+        black = white = math.nan
+    if not -math.inf < black < white < math.inf:
+        raise RobbenchError(f"--value-range takes the values of black and white, such as -1,1 or 0,1, not {text!r}.")
+    return black, white

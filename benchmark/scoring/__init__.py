@@ -1,0 +1,1 @@
+"""Scores generated images against the clean inliers of a data set."""

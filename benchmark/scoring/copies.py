@@ -1,0 +1,53 @@
+"""Finds samples that copy a training image."""
+
+import numpy as np
+import torch
+import torch.nn.functional as F
+
+from robbench.benchmark.scoring.arrays import Features, Images, Indices
+from robbench.benchmark.scoring.cache import Arrays, cached
+from robbench.benchmark.scoring.neighbours import nearest
+from robbench.benchmark.tiers import PROTOCOL_VERSION
+from robbench.corruptions.dataset import Dataset
+
+SIDE = 16
+NEIGHBOURS = 10
+COPY_CLOSENESS = 1 / 3
+FLOOR_IMAGES = 2000
+ROUNDING = 4.0  # the distance between thumbnails that differ by a quarter of a grey level everywhere
+
+
+def thumbnails(images: Images) -> Features:
+    """Grey 16×16 versions, in which a little noise or blur cannot hide a copy."""
+    grey = torch.from_numpy(images.mean(axis=3, dtype=np.float32))
+    return F.adaptive_avg_pool2d(grey, SIDE).flatten(1).numpy()
+
+
+def training_thumbnails(dataset: Dataset) -> tuple[Features, float]:
+    """The thumbnails, and the share of them that would count as a copy of another."""
+
+    def compute() -> Arrays:
+        bank = np.concatenate([thumbnails(images) for images in dataset.shard_images()])
+        rows = np.arange(0, len(bank), max(1, len(bank) // FLOOR_IMAGES))
+        return {"bank": bank, "copies": closeness(bank[rows], bank, own_rows=rows)[0] < COPY_CLOSENESS}
+
+    arrays = cached("thumbnails", [dataset.fingerprint, PROTOCOL_VERSION], compute)
+    return arrays["bank"], float(arrays["copies"].mean())
+
+
+def closeness(queries: Features, bank: Features, own_rows: Indices | None = None) -> tuple[Features, Indices]:
+    """The distance to the nearest training image over that to the tenth nearest, and the nearest one's row.
+
+    A mirrored copy counts too, since training flips images.
+    """
+    mirrored = queries.reshape(-1, SIDE, SIDE)[:, :, ::-1].reshape(len(queries), -1)
+    ratios, originals = [], []
+    for view in (queries, mirrored):
+        distances, rows = nearest(view, bank, NEIGHBOURS + (own_rows is not None))
+        if own_rows is not None:
+            others = np.argsort(rows == own_rows[:, None], axis=1, kind="stable")[:, :-1]
+            distances, rows = (np.take_along_axis(values, others, axis=1) for values in (distances, rows))
+        gap = np.linalg.norm(view - bank[rows[:, 0]], axis=1)  # exact, so that an image stored ten times still counts
+        ratios.append(gap / np.maximum(distances[:, -1], ROUNDING))
+        originals.append(rows[:, 0])
+    return np.minimum(*ratios), np.where(ratios[0] <= ratios[1], *originals)

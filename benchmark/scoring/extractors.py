@@ -1,0 +1,75 @@
+"""Turns images into features, on as many processes as there are."""
+
+import pickle
+from dataclasses import dataclass
+from functools import lru_cache
+
+import numpy as np
+import torch
+from safetensors import SafetensorError
+
+from robbench.benchmark.cluster import local_device, process_count, spread
+from robbench.benchmark.scoring.arrays import Features, Images
+from robbench.benchmark.scoring.float32 import exact_float32
+from robbench.benchmark.scoring.weights import PUBLICATIONS, Weights
+from robbench.benchmark.tiers import PROTOCOL_VERSION
+from robbench.errors import RobbenchError
+
+
+@dataclass(frozen=True)
+class Extractor:
+    """Names a network. It is small and picklable; each process loads the network itself, once."""
+
+    weights: Weights
+    pixels: int = 299
+
+    @property
+    def key(self) -> str:
+        """Everything that decides the features of an image."""
+        return f"{self.weights.name}-{self.pixels}-{self.weights.sha256[:16]}-v{PROTOCOL_VERSION}"
+
+    @property
+    def has_layout(self) -> bool:
+        return self.weights.name == "dinov2_small"
+
+    def __call__(self, images: Images) -> Features:
+        shares = np.array_split(images, min(process_count(), len(images)))
+        return np.concatenate(spread(_extract, [(self, share) for share in shares]))
+
+
+def round_size() -> int:
+    """How many images to hand to an extractor at a time."""
+    return process_count() * (200 if local_device().type == "cpu" else 500)
+
+
+def _extract(job: tuple[Extractor, Images]) -> Features:
+    extractor, images = job
+    device = local_device()
+    batch_size = 4 if device.type == "cpu" else 125  # on a CPU, activations that stay in cache beat large products
+    if device.type == "cpu" and extractor.pixels <= 112:
+        batch_size = 20
+    with exact_float32(device):
+        network = _load(extractor, device)
+        batches = torch.tensor(np.ascontiguousarray(images), device=device).permute(0, 3, 1, 2).split(batch_size)
+        return torch.cat([network(batch.contiguous().float()) for batch in batches]).cpu().numpy()
+
+
+@lru_cache(maxsize=len(PUBLICATIONS))
+def _load(extractor: Extractor, device: torch.device) -> torch.nn.Module:
+    name, path = extractor.weights.name, extractor.weights.path
+    try:
+        # Building a network draws initial weights, which must not move the caller's random stream.
+        with torch.random.fork_rng(devices=[]):
+            if name.startswith("dinov2"):
+                from robbench.benchmark.scoring.dinov2 import Dinov2
+
+                return Dinov2(path, extractor.pixels, extractor.has_layout).eval().to(device)
+            from robbench.benchmark.scoring.inception import Inception
+
+            return Inception(path, legacy=name == "inception_legacy", device=device)
+    except torch.OutOfMemoryError:
+        raise
+    except (RuntimeError, KeyError, AttributeError, EOFError, SafetensorError, pickle.UnpicklingError) as error:
+        raise RobbenchError(
+            f"{path} does not hold the {name} network, or is cut short. Replace it with {PUBLICATIONS[name].address}."
+        ) from error

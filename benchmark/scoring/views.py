@@ -1,0 +1,76 @@
+"""One pass over the samples, which keeps what each metric needs and lets the pixels go."""
+
+import zlib
+from collections.abc import Mapping
+
+import numpy as np
+
+from robbench.benchmark.scoring.arrays import Features, Images, rebatch
+from robbench.benchmark.scoring.cache import Arrays
+from robbench.benchmark.scoring.copies import thumbnails
+from robbench.benchmark.scoring.dinov2 import class_token
+from robbench.benchmark.scoring.extractors import Extractor, round_size
+from robbench.benchmark.scoring.features import reference_count, reference_parts
+from robbench.benchmark.scoring.judge import PIXELS, Judge
+from robbench.benchmark.scoring.samples import Samples, through_jpeg
+from robbench.benchmark.tiers import Tier
+from robbench.corruptions.console import progress_bar
+from robbench.corruptions.dataset import Dataset
+
+
+def network_of(view: str, tier: Tier) -> tuple[str, int]:
+    """The name of the weights behind a view, and the side of that network's input."""
+    if view == "judge":
+        return "dinov2_small", PIXELS
+    if view == "dinov2":
+        return f"dinov2_{tier.dinov2_model.split('_')[1]}", tier.dinov2_pixels
+    return view.removesuffix("_jpeg"), 299
+
+
+def observe(
+    samples: Samples, extractors: Mapping[str, Extractor], judge: Judge | None, *, with_thumbnails: bool
+) -> Arrays:
+    """A row for each sample in: each view's features, the judge's findings, `thumbnails` and `checksum`."""
+    count, done = len(samples.rows), 0
+    seen: Arrays = {}
+    with progress_bar() as bar:
+        task = bar.add_task("Scoring samples", total=count)
+        for images in rebatch(samples.batches, round_size()):
+            rows = _observe_batch(images, extractors, judge)
+            if with_thumbnails:
+                rows["thumbnails"] = thumbnails(images)
+            for name, values in rows.items():
+                if name not in seen:
+                    seen[name] = np.empty((count, *values.shape[1:]), values.dtype)
+                seen[name][done : done + len(images)] = values
+            done += len(images)
+            bar.update(task, completed=done)
+    return {name: values[:done] for name, values in seen.items()}
+
+
+def reference_view(extractor: Extractor, dataset: Dataset, limit: int | None) -> Features:
+    features, done = np.empty((0, 0), np.float32), 0
+    for part in (_for_distances(extractor, part) for part in reference_parts(extractor, dataset, limit)):
+        if done == 0:
+            features = np.empty((reference_count(dataset, limit), part.shape[1]), np.float32)
+        features[done : done + len(part)] = part
+        done += len(part)
+    return features
+
+
+def _observe_batch(images: Images, extractors: Mapping[str, Extractor], judge: Judge | None) -> Arrays:
+    rows: Arrays = {"checksum": np.array([zlib.crc32(image.tobytes()) for image in images])}
+    extracted: dict[tuple[Extractor, bool], Features] = {}
+    for view, extractor in extractors.items():
+        jpeg = view.endswith("_jpeg")
+        if (extractor, jpeg) not in extracted:
+            extracted[extractor, jpeg] = extractor(through_jpeg(images) if jpeg else images)
+        if view == "judge" and judge:
+            rows |= judge.look(extracted[extractor, jpeg])
+        else:
+            rows[view] = _for_distances(extractor, extracted[extractor, jpeg])
+    return rows
+
+
+def _for_distances(extractor: Extractor, features: Features) -> Features:
+    return class_token(features) if extractor.has_layout else features

@@ -1,0 +1,48 @@
+"""What an evaluation reports. These models are stored in result files, so fields are only ever added, with defaults."""
+
+from pydantic import BaseModel, ConfigDict, Field
+
+
+class Record(BaseModel):
+    # Unknown fields are kept, so a file from a later release opens here and is saved again whole.
+    model_config = ConfigDict(extra="allow", allow_inf_nan=False)
+
+
+class Score(Record):
+    """One metric. Ratios are fractions."""
+
+    value: float
+    low: float | None = None
+    """With `high`, a 95% interval."""
+    high: float | None = None
+    floor: float | None = None
+    """What real images score at the same sample count."""
+    details: dict[str, float] = Field(default_factory=dict)
+    parts: dict[str, "Score"] = Field(default_factory=dict)
+    """The same metric for each part of the whole, such as each outlier source."""
+
+
+class Scorer(Record):
+    """The weights behind a score."""
+
+    name: str
+    sha256: str
+    verified: bool = False
+    """Whether the file matches its published hash or, where none is known, came from its publisher."""
+
+
+class Evaluation(Record):
+    """The scores of one set of samples against one data set."""
+
+    protocol_version: int
+    tier: str
+    samples: int
+    reference_images: int | None = None
+    dataset_fingerprint: str | None = None
+    metrics: dict[str, Score] = Field(default_factory=dict)
+    missing: dict[str, str] = Field(default_factory=dict)
+    """For each metric that could not be had, the reason and the remedy."""
+    scorers: dict[str, Scorer] = Field(default_factory=dict)
+    unranked: list[str] = Field(default_factory=list)
+    """Why these scores cannot be ranked; empty if they can."""
+    notes: list[str] = Field(default_factory=list)
