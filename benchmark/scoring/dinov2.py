@@ -1,5 +1,6 @@
 """DINOv2 features: the class token for distances, and a coarse layout for the judge."""
 
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
@@ -10,12 +11,10 @@ from timm.layers.pos_embed import resample_abs_pos_embed
 from timm.models.vision_transformer import VisionTransformer
 from torch import Tensor, nn
 
-from robbench.benchmark.scoring.arrays import Features
 from robbench.benchmark.scoring.resizing import resize_bicubic
 
 PATCH = 14
 HEAD_WIDTH = 64
-LAYOUT_DEPTHS = (0.25, 0.5, 0.75)
 
 
 class Dinov2(nn.Module):
@@ -28,7 +27,7 @@ class Dinov2(nn.Module):
     mean: Tensor
     std: Tensor
 
-    def __init__(self, path: Path, pixels: int, layout: bool) -> None:
+    def __init__(self, path: Path, pixels: int, layout_depths: Sequence[float]) -> None:
         super().__init__()
         state = load_file(path)
         width = state["cls_token"].shape[-1]
@@ -46,7 +45,7 @@ class Dinov2(nn.Module):
         )
         self.vit.load_state_dict(state, assign=True)
         self.pixels = pixels
-        self.layout_blocks = [int(share * (depth - 1)) for share in LAYOUT_DEPTHS] if layout else []
+        self.layout_blocks = [int(share * (depth - 1)) for share in layout_depths]
         self.register_buffer("mean", 255 * torch.tensor([0.485, 0.456, 0.406]).view(3, 1, 1))
         self.register_buffer("std", 255 * torch.tensor([0.229, 0.224, 0.225]).view(3, 1, 1))
 
@@ -58,11 +57,6 @@ class Dinov2(nn.Module):
             tokens = block(tokens)
             layout += [_halves(tokens)] * self.layout_blocks.count(index)
         return torch.cat([vit.norm(_class_token_only(vit.blocks[-1], tokens)), *layout], dim=1)
-
-
-def class_token(features: Features) -> Features:
-    """The class token's part of features that include the layout."""
-    return features[:, : features.shape[1] // (1 + 2 * len(LAYOUT_DEPTHS))]
 
 
 def _halves(tokens: Tensor) -> Tensor:

@@ -33,6 +33,9 @@ def _mean_and_root(features: Features) -> tuple[Tensor, Tensor]:
     for start in range(0, count, BLOCK_ROWS):
         centred = _double(features[start : start + BLOCK_ROWS]) - mean
         covariance.addmm_(centred.T, centred, alpha=1 / (count - 1))
+    root, singular = torch.linalg.cholesky_ex(covariance, upper=True)
+    if not singular:
+        return mean, root
     variances, axes = torch.linalg.eigh(covariance)
     return mean, (axes * variances.clamp(min=0).sqrt()).T
 

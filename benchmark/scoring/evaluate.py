@@ -107,8 +107,10 @@ def evaluate_samples(
         # KID draws subsets by position, so the samples are put in an order that their file names cannot change.
         features = seen.pop(view)[np.argsort(seen["checksum"], kind="stable")]
         reference = reference_view(extractors[view], dataset, protocol.reference_images)
+        identity = [extractors[view].key, dataset.reference_fingerprint]
         for name in _reading(view, names):
-            evaluation.metrics[name] = quality.compare(name, features, reference)
+            evaluation.metrics[name] = quality.compare(name, features, reference, identity)
+        del features, reference  # at 50,000 samples, two views at once would take another gigabyte
     if "copy_ratio" in names:
         bank, floor = copies.training_thumbnails(dataset)
         closeness, per_sample["nearest_training_image"] = copies.closeness(seen["thumbnails"], bank)

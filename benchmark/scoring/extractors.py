@@ -15,6 +15,8 @@ from robbench.benchmark.scoring.weights import PUBLICATIONS, Weights
 from robbench.benchmark.tiers import PROTOCOL_VERSION
 from robbench.errors import RobbenchError
 
+LAYOUT_DEPTHS = (0.25, 0.5, 0.75)  # how far through DINOv2 the judge also looks
+
 
 @dataclass(frozen=True)
 class Extractor:
@@ -35,6 +37,11 @@ class Extractor:
     def __call__(self, images: Images) -> Features:
         shares = np.array_split(images, min(process_count(), len(images)))
         return np.concatenate(spread(_extract, [(self, share) for share in shares]))
+
+
+def class_token(features: Features) -> Features:
+    """The class token's part of features that include the layout."""
+    return features[:, : features.shape[1] // (1 + 2 * len(LAYOUT_DEPTHS))]
 
 
 def round_size() -> int:
@@ -63,7 +70,7 @@ def _load(extractor: Extractor, device: torch.device) -> torch.nn.Module:
             if name.startswith("dinov2"):
                 from robbench.benchmark.scoring.dinov2 import Dinov2
 
-                return Dinov2(path, extractor.pixels, extractor.has_layout).eval().to(device)
+                return Dinov2(path, extractor.pixels, LAYOUT_DEPTHS if extractor.has_layout else ()).eval().to(device)
             from robbench.benchmark.scoring.inception import Inception
 
             return Inception(path, legacy=name == "inception_legacy", device=device)

@@ -9,8 +9,7 @@ import numpy as np
 from robbench.benchmark.scoring import probes
 from robbench.benchmark.scoring.arrays import Features, Floats, Images
 from robbench.benchmark.scoring.cache import Arrays, cached
-from robbench.benchmark.scoring.dinov2 import class_token
-from robbench.benchmark.scoring.extractors import Extractor
+from robbench.benchmark.scoring.extractors import Extractor, class_token
 from robbench.benchmark.scoring.features import cached_features, reference_count, reference_parts
 from robbench.benchmark.scoring.neighbours import nearest
 from robbench.benchmark.scoring.probes import Examples
@@ -78,7 +77,7 @@ def _fit(extractor: Extractor, dataset: Dataset) -> Arrays:
     is_mush = np.repeat([0, 1], [len(examples.features), len(spoiled)])
     arrays: Arrays = {
         "worn": probes.fit(examples.features, examples.worn),
-        "mush": probes.fit(np.concatenate([examples.features, spoiled]), is_mush),
+        "mush": probes.fit(np.concatenate([examples.features, spoiled]), is_mush, balanced=False),  # no alarm in doubt
         **_known_region(examples),
     }
     if outliers:

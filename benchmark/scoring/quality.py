@@ -1,8 +1,11 @@
 """The metrics that compare the samples' features with the reference's, each beside its floor."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+
+import numpy as np
 
 from robbench.benchmark.scoring.arrays import Features
+from robbench.benchmark.scoring.cache import cached
 from robbench.benchmark.scoring.distances import frechet_distance, kernel_distance
 from robbench.benchmark.scoring.neighbours import tail_coverage, within_manifold
 from robbench.leaderboard.scores import Score
@@ -31,16 +34,19 @@ COMPARISONS: dict[str, Comparison] = {
 }
 
 
-def compare(metric: str, generated: Features, reference: Features) -> Score:
+def compare(metric: str, generated: Features, reference: Features, reference_identity: Sequence[object]) -> Score:
     comparison = COMPARISONS[metric]
-    return Score(value=comparison(generated, reference), floor=floor(comparison, len(generated), reference))
+    score = Score(value=comparison(generated, reference))
+    if len(reference) >= FEWEST_TO_SPLIT:
+        identity = [*reference_identity, len(reference), len(generated), comparison.__name__]
+        stored = cached("floors", identity, lambda: {"floor": np.array([floor(comparison, len(generated), reference)])})
+        score.floor = stored["floor"].item()
+    return score
 
 
-def floor(comparison: Comparison, samples: int, reference: Features) -> float | None:
+def floor(comparison: Comparison, samples: int, reference: Features) -> float:
     """What `samples` fresh real images would score, estimated from a split of the (shuffled) reference."""
     total = len(reference)
-    if total < FEWEST_TO_SPLIT:
-        return None
     if comparison is tail_coverage:
         # Coverage depends on the number of samples per reference image, so the split keeps that proportion.
         count = min(max(round(total * samples / (total + samples)), 1), total - 2)

@@ -8,8 +8,7 @@ import numpy as np
 from robbench.benchmark.scoring.arrays import Features, Images, rebatch
 from robbench.benchmark.scoring.cache import Arrays
 from robbench.benchmark.scoring.copies import thumbnails
-from robbench.benchmark.scoring.dinov2 import class_token
-from robbench.benchmark.scoring.extractors import Extractor, round_size
+from robbench.benchmark.scoring.extractors import Extractor, class_token, round_size
 from robbench.benchmark.scoring.features import reference_count, reference_parts
 from robbench.benchmark.scoring.judge import PIXELS, Judge
 from robbench.benchmark.scoring.samples import Samples, through_jpeg
