@@ -1,26 +1,18 @@
 """Finds samples that copy a training image."""
 
 import numpy as np
-import torch
-import torch.nn.functional as F
 
-from robbench.benchmark.scoring.arrays import Features, Images, Indices
+from robbench.benchmark.scoring.arrays import Features, Indices
 from robbench.benchmark.scoring.cache import Arrays, cached
 from robbench.benchmark.scoring.neighbours import nearest
+from robbench.benchmark.scoring.thumbnails import mirror, thumbnails
 from robbench.benchmark.tiers import PROTOCOL_VERSION
 from robbench.corruptions.dataset import Dataset
 
-SIDE = 16
 NEIGHBOURS = 10
 COPY_CLOSENESS = 1 / 3
 FLOOR_IMAGES = 2000
 ROUNDING = 4.0  # the distance between thumbnails that differ by a quarter of a grey level everywhere
-
-
-def thumbnails(images: Images) -> Features:
-    """Grey 16×16 versions, in which a little noise or blur cannot hide a copy."""
-    grey = torch.from_numpy(images.mean(axis=3, dtype=np.float32))
-    return F.adaptive_avg_pool2d(grey, SIDE).flatten(1).numpy()
 
 
 def training_thumbnails(dataset: Dataset) -> tuple[Features, float]:
@@ -40,9 +32,8 @@ def closeness(queries: Features, bank: Features, own_rows: Indices | None = None
 
     A mirrored copy counts too, since training flips images.
     """
-    mirrored = queries.reshape(-1, SIDE, SIDE)[:, :, ::-1].reshape(len(queries), -1)
     ratios, originals = [], []
-    for view in (queries, mirrored):
+    for view in (queries, mirror(queries)):
         distances, rows = nearest(view, bank, NEIGHBOURS + (own_rows is not None))
         if own_rows is not None:
             others = np.argsort(rows == own_rows[:, None], axis=1, kind="stable")[:, :-1]

@@ -11,6 +11,7 @@ from safetensors import SafetensorError
 from robbench.benchmark.cluster import local_device, process_count, spread
 from robbench.benchmark.scoring.arrays import Features, Images
 from robbench.benchmark.scoring.float32 import exact_float32
+from robbench.benchmark.scoring.thumbnails import OUTLINE_WIDTH, outlines
 from robbench.benchmark.scoring.weights import PUBLICATIONS, Weights
 from robbench.benchmark.tiers import PROTOCOL_VERSION
 from robbench.errors import RobbenchError
@@ -28,20 +29,22 @@ class Extractor:
     @property
     def key(self) -> str:
         """Everything that decides the features of an image."""
-        return f"{self.weights.name}-{self.pixels}-{self.weights.sha256[:16]}-v{PROTOCOL_VERSION}"
+        return f"{self.weights.name}-{self.pixels}-{self.weights.sha256[:16]}-protocol{PROTOCOL_VERSION}"
 
     @property
-    def has_layout(self) -> bool:
+    def serves_judge(self) -> bool:
+        """Whether the class token is followed by the layout and the outline, which only the judge reads."""
         return self.weights.name == "dinov2_small"
 
     def __call__(self, images: Images) -> Features:
         shares = np.array_split(images, min(process_count(), len(images)))
-        return np.concatenate(spread(_extract, [(self, share) for share in shares]))
+        features = np.concatenate(spread(_extract, [(self, share) for share in shares]))
+        return np.hstack([features, outlines(images)]) if self.serves_judge else features
 
 
 def class_token(features: Features) -> Features:
-    """The class token's part of features that include the layout."""
-    return features[:, : features.shape[1] // (1 + 2 * len(LAYOUT_DEPTHS))]
+    """The class token's part of the features that serve the judge."""
+    return features[:, : (features.shape[1] - OUTLINE_WIDTH) // (1 + 2 * len(LAYOUT_DEPTHS))]
 
 
 def round_size() -> int:
@@ -70,7 +73,7 @@ def _load(extractor: Extractor, device: torch.device) -> torch.nn.Module:
             if name.startswith("dinov2"):
                 from robbench.benchmark.scoring.dinov2 import Dinov2
 
-                return Dinov2(path, extractor.pixels, LAYOUT_DEPTHS if extractor.has_layout else ()).eval().to(device)
+                return Dinov2(path, extractor.pixels, LAYOUT_DEPTHS if extractor.serves_judge else ()).eval().to(device)
             from robbench.benchmark.scoring.inception import Inception
 
             return Inception(path, legacy=name == "inception_legacy", device=device)

@@ -77,7 +77,7 @@ def _fit(extractor: Extractor, dataset: Dataset) -> Arrays:
     is_mush = np.repeat([0, 1], [len(examples.features), len(spoiled)])
     arrays: Arrays = {
         "worn": probes.fit(examples.features, examples.worn),
-        "mush": probes.fit(np.concatenate([examples.features, spoiled]), is_mush, balanced=False),  # no alarm in doubt
+        "mush": probes.fit(np.concatenate([examples.features, spoiled]), is_mush),
         **_known_region(examples),
     }
     if outliers:

@@ -33,12 +33,15 @@ class Examples:
         return cls(*(np.concatenate([vars(group)[name] for group in groups]) for name in vars(groups[0])))
 
 
-def fit(features: Features, labels: Indices, *, balanced: bool = True) -> Features:
-    """The weights [D + 1, classes] of a logistic regression. If `balanced`, each class counts equally."""
+def fit(features: Features, labels: Indices) -> Features:
+    """The weights [D + 1, classes] of a logistic regression.
+
+    Classes are not reweighted: rare ones are also rare among samples, where a false alarm costs more than a miss.
+    """
     from sklearn.linear_model import LogisticRegression
 
     mean, scale = features.mean(axis=0), features.std(axis=0) + 1e-6
-    model = LogisticRegression(C=INVERSE_PENALTY, class_weight="balanced" if balanced else None, max_iter=1000)
+    model = LogisticRegression(C=INVERSE_PENALTY, max_iter=1000)
     model.fit(((features - mean) / scale).astype(np.float32), labels)
     slopes = (model.coef_ / scale).T
     weights = np.vstack([slopes, model.intercept_ - mean @ slopes])

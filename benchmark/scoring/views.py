@@ -7,11 +7,11 @@ import numpy as np
 
 from robbench.benchmark.scoring.arrays import Features, Images, rebatch
 from robbench.benchmark.scoring.cache import Arrays
-from robbench.benchmark.scoring.copies import thumbnails
 from robbench.benchmark.scoring.extractors import Extractor, class_token, round_size
 from robbench.benchmark.scoring.features import reference_count, reference_parts
 from robbench.benchmark.scoring.judge import PIXELS, Judge
 from robbench.benchmark.scoring.samples import Samples, through_jpeg
+from robbench.benchmark.scoring.thumbnails import thumbnails
 from robbench.benchmark.tiers import Tier
 from robbench.corruptions.console import progress_bar
 from robbench.corruptions.dataset import Dataset
@@ -72,4 +72,4 @@ def _observe_batch(images: Images, extractors: Mapping[str, Extractor], judge: J
 
 
 def _for_distances(extractor: Extractor, features: Features) -> Features:
-    return class_token(features) if extractor.has_layout else features
+    return class_token(features) if extractor.serves_judge else features
