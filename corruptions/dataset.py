@@ -1,0 +1,165 @@
+"""A built data set. Every file is checked against the manifest as it is read."""
+
+import hashlib
+import io
+import operator
+from collections.abc import Callable, Iterator
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from robbench.corruptions.manifest import ImageSet, Shard, StoredFile, read_manifest
+from robbench.corruptions.pixels import Images, Integers
+from robbench.corruptions.shards import END_OF_TAR, decode_records, record_bytes
+from robbench.errors import RobbenchError
+
+SHEET = "sheet.png"
+
+
+class Dataset:
+    """The folder that `build_data` wrote. It is also a map-style data set for torch's DataLoader.
+
+    An item is one uint8 [S, S, 3] array, or what `transform` makes of it. It never tells which images are outliers.
+    """
+
+    def __init__(self, path: Path | str, transform: Callable[[Images], Any] | None = None) -> None:
+        self.path = Path(path).expanduser().absolute()
+        self.transform = transform
+        self.manifest = manifest = read_manifest(self.path)
+        self.scenario = manifest.scenario
+        self.size = manifest.size
+        self.seed = manifest.seed
+        self.fingerprint = manifest.fingerprint
+        self.count = manifest.count
+        self.outliers = manifest.outliers
+        self.official = manifest.official
+        self.inlier_source = manifest.sources[0].name
+        self.outlier_sources = tuple(source.name for source in manifest.sources[1:])
+        self.thinned_class = manifest.thinned_class
+        self.reference_fingerprint = manifest.reference.fingerprint
+        self.reference_count = manifest.sources[0].available
+        self._starts = np.cumsum([0] + [shard.count for shard in manifest.train])
+        self._verified: set[str] = set()
+
+    def __repr__(self) -> str:
+        return f"Dataset({str(self.path)!r})"
+
+    def __len__(self) -> int:
+        return self.count
+
+    def __getitem__(self, index: int) -> Any:
+        position = range(self.count)[operator.index(index)]
+        number = int(self._starts.searchsorted(position, side="right")) - 1
+        shard, length = self.manifest.train[number], record_bytes(self.size)
+        if shard.path not in self._verified:
+            self._read(shard)
+        with self._checked_path(shard).open("rb", buffering=0) as file:
+            file.seek((position - int(self._starts[number])) * length)
+            image = decode_records(file.read(length), 1, self.size)[0].copy()
+        return self.transform(image) if self.transform else image
+
+    def images(self) -> Images:
+        """All the training images, uint8 [N, S, S, 3], in training order."""
+        return self._gather(self.manifest.train, np.arange(self.count))
+
+    def shard_images(self) -> Iterator[Images]:
+        """The training images one shard at a time, for data that does not fit in memory."""
+        return (self._pixels(shard) for shard in self.manifest.train)
+
+    def shard_paths(self) -> list[str]:
+        """The verified training shards, as stock webdataset takes them."""
+        for shard in self.manifest.train:
+            self._read(shard)
+        return [str(self.path / shard.path) for shard in self.manifest.train]
+
+    def origins(self) -> Integers:
+        """For each training image, 0 if it is an inlier and k if it came from `outlier_sources[k - 1]`."""
+        return self._array("origins").astype(np.int64)
+
+    def labels(self) -> Integers:
+        """For each training image, its class in the inlier source: -1 where unknown, and for every outlier."""
+        return self._array("labels").astype(np.int64)
+
+    def mirrorable(self) -> NDArray[np.bool_]:
+        """Which training images may be flipped left to right."""
+        return self._array("mirrorable").astype(np.bool_)
+
+    def reference(self, count: int | None = None) -> Images:
+        """The whole inlier source, or its first `count`, in a shuffled order that depends on its pixels alone."""
+        rows = self._array("reference-rows")[:count]
+        return self._gather(self.manifest.train + self.manifest.reference.shards, rows)
+
+    def reference_labels(self, count: int | None = None) -> Integers:
+        return self._array("reference-labels")[:count].astype(np.int64)
+
+    def outlier_examples(self, name: str, count: int | None = None) -> Images:
+        """Images of one outlier source, the same at every ratio and seed. Some may be in the training set."""
+        shards = self._examples(name).shards
+        return self._gather(shards, np.arange(sum(shard.count for shard in shards))[:count])
+
+    def examples_fingerprint(self, name: str) -> str:
+        return self._examples(name).fingerprint
+
+    def verify(self) -> None:
+        """Check every file, and name the first one that is missing, cut or altered."""
+        manifest = self.manifest
+        others = [shard for images in (manifest.reference, *manifest.examples.values()) for shard in images.shards]
+        for file in (*manifest.train, *others, *manifest.arrays.values()):
+            self._read(file)
+
+    def summary(self) -> dict[str, Any]:
+        """What `build-data --json` prints."""
+        keys = {"scenario", "size", "seed", "count", "outliers", "official", "thinned_class", "fingerprint", "sources"}
+        fields = self.manifest.model_dump(mode="json", include=keys)
+        return {"path": str(self.path), "sheet": str(self.path / SHEET), **fields}
+
+    def _examples(self, name: str) -> ImageSet:
+        if name not in self.manifest.examples:
+            known = ", ".join(self.outlier_sources) or "none"
+            raise RobbenchError(f"{name!r} is not an outlier source of {self.scenario}, which has: {known}.")
+        return self.manifest.examples[name]
+
+    def _gather(self, shards: list[Shard], rows: Integers) -> Images:
+        """The given rows of the shards laid end to end."""
+        images = np.empty((len(rows), self.size, self.size, 3), np.uint8)
+        start = 0
+        for shard in shards:
+            wanted = np.flatnonzero((rows >= start) & (rows < start + shard.count))
+            if len(wanted):
+                images[wanted] = self._pixels(shard)[rows[wanted] - start]
+            start += shard.count
+        if len(rows) and rows.max() >= start:
+            raise self._damaged("manifest.json", "lists too few shards")
+        return images
+
+    def _pixels(self, shard: Shard) -> Images:
+        return decode_records(self._read(shard), shard.count, self.size)
+
+    def _array(self, name: str) -> NDArray[Any]:
+        if name not in self.manifest.arrays:
+            raise self._damaged("manifest.json", f"does not list {name}")
+        array: NDArray[Any] = np.load(io.BytesIO(self._read(self.manifest.arrays[name])), allow_pickle=False)
+        return array
+
+    def _checked_path(self, file: StoredFile) -> Path:
+        path = self.path / file.path
+        if not path.is_file():
+            raise self._damaged(file.path, "is missing")
+        if isinstance(file, Shard):
+            found, expected = path.stat().st_size, file.count * record_bytes(self.size) + len(END_OF_TAR)
+            if found != expected:
+                state = "truncated" if found < expected else "altered"
+                raise self._damaged(file.path, f"is {state}: it has {found:,} bytes and should have {expected:,}")
+        return path
+
+    def _read(self, file: StoredFile) -> bytes:
+        data = self._checked_path(file).read_bytes()
+        if hashlib.sha256(data).hexdigest() != file.sha256:
+            raise self._damaged(file.path, "is altered: its checksum differs from the manifest's")
+        self._verified.add(file.path)
+        return data
+
+    def _damaged(self, name: str, problem: str) -> RobbenchError:
+        return RobbenchError(f"{self.path / name} {problem}. Copy the data set again, or repeat its `build-data`.")

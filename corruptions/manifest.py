@@ -1,0 +1,86 @@
+"""manifest.json: what a built data set holds. It names no time or machine, so that equal builds are equal bytes."""
+
+import json
+from pathlib import Path
+from typing import Annotated, Literal
+
+from pydantic import BaseModel, Field, ValidationError
+
+from robbench.errors import RobbenchError
+
+MANIFEST = "manifest.json"
+FORMAT = "robbench-dataset"
+FORMAT_VERSION = 1
+
+
+class StoredFile(BaseModel):
+    path: Annotated[str, Field(pattern=r"^[a-z]+/[a-z0-9-]+\.(tar|npy)$")]  # never outside the data set
+    sha256: str
+
+
+class Shard(StoredFile):
+    count: Annotated[int, Field(gt=0)]
+
+
+class SourceRecord(BaseModel):
+    name: str
+    official: bool
+    pixel_hash: str  # of the images as read, in any order
+    available: int
+    used: int
+    lossy: int
+    class_names: list[str]
+    skipped: list[tuple[str, str]]  # name and reason
+
+
+class ImageSet(BaseModel):
+    fingerprint: str
+    shards: list[Shard]
+
+
+class Manifest(BaseModel):
+    format: Literal["robbench-dataset"] = "robbench-dataset"
+    format_version: int = FORMAT_VERSION
+    recipe: str  # a hash of all that went into the build
+    scenario: str
+    size: int
+    seed: int
+    count: int
+    outliers: int
+    official: bool
+    thinned_class: int | None
+    fingerprint: str
+    sources: list[SourceRecord]  # the inliers first
+    train: list[Shard]
+    reference: ImageSet  # its shards hold only the inliers that training left out
+    examples: dict[str, ImageSet]
+    arrays: dict[str, StoredFile]
+
+
+def holds_dataset(folder: Path) -> bool:
+    """Whether a folder has a manifest of robbench's, even a damaged one, and not some other tool's."""
+    if not (folder / MANIFEST).is_file():
+        return False
+    with (folder / MANIFEST).open("rb") as file:
+        return FORMAT.encode() in file.read(200) or (folder / "truth" / "origins.npy").exists()
+
+
+def read_manifest(folder: Path) -> Manifest:
+    if not holds_dataset(folder):
+        raise RobbenchError(
+            f"{folder} is not a built data set: it has no {MANIFEST} of robbench's. "
+            "Make one with `robbench build-data NAME --source NAME=PATH`."
+        )
+    try:
+        fields = json.loads((folder / MANIFEST).read_bytes())
+        if fields["format_version"] > FORMAT_VERSION:
+            raise RobbenchError(
+                f"{folder} has format version {fields['format_version']}, and this robbench reads up to "
+                f"{FORMAT_VERSION}. Upgrade robbench."
+            )
+        manifest = Manifest.model_validate(fields)
+        if sum(shard.count for shard in manifest.train) != manifest.count or not manifest.sources:
+            raise ValueError("its counts disagree")
+    except (KeyError, TypeError, ValueError, ValidationError, RecursionError) as error:
+        raise RobbenchError(f"{folder / MANIFEST} is damaged. Copy or build the data set again.") from error
+    return manifest

@@ -1,0 +1,133 @@
+"""Turns image files and arrays into uint8 RGB, and resizes them."""
+
+import hashlib
+import io
+from typing import IO, Any
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+from PIL import Image, ImageOps
+
+from robbench.corruptions import limits
+from robbench.errors import RobbenchError
+
+Images = NDArray[np.uint8]
+Integers = NDArray[np.int64]
+ValueRange = tuple[float, float]
+
+DIGEST_BYTES = 16
+# Pillow knows more, but some of those run other programs (EPS) or mistake any bytes for an image (TGA).
+FORMATS = ("PNG", "JPEG", "WEBP", "BMP", "GIF", "TIFF", "PPM", "JPEG2000", "AVIF")
+
+
+def open_picture(file: IO[bytes]) -> Image.Image:
+    Image.init()
+    return Image.open(file, formats=[name for name in FORMATS if name in Image.OPEN])
+
+
+def decode(data: bytes) -> tuple[Images, bool]:
+    """Return an image file as a viewer shows it, [H, W, 3], and whether it was a JPEG."""
+    image = open_picture(io.BytesIO(data))
+    lossy = image.format in ("JPEG", "MPO")
+    limits.check_pixels(image.height, image.width, "The image")
+    ImageOps.exif_transpose(image, in_place=True)
+    if image.mode == "F":
+        raise RobbenchError("The image has floating-point pixels of unknown range. Save it with 8 or 16 bits.")
+    if image.mode.startswith("I"):  # Pillow's own conversion saturates at 255
+        image = Image.fromarray((np.asarray(image).clip(0, 65535) >> 8).astype(np.uint8))
+    if image.has_transparency_data:
+        image = _on_white(image)
+    return np.asarray(image if image.mode == "RGB" else image.convert("RGB")), lossy
+
+
+def _on_white(image: Image.Image) -> Image.Image:
+    return Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA")).convert("RGB")
+
+
+def channel_axis(shape: tuple[int, ...]) -> int | None:
+    """Where an array of images has its channels: 3, 1, or None for grey images. Any other shape is refused."""
+    if all(shape[1:]):
+        if len(shape) == 4 and shape[3] in (1, 3, 4) and not (shape[1] == 3 and shape[3] == 4):
+            return 3
+        if len(shape) == 4 and shape[1] in (1, 3):
+            return 1
+        if len(shape) == 3 and shape[2] not in (1, 3, 4):  # otherwise it is probably one colour image
+            return None
+    raise RobbenchError(
+        f"An array of shape {list(shape)} is not a stack of images. Give it as [N, H, W, 3], [N, 3, H, W] or [N, H, W]."
+    )
+
+
+def as_uint8_images(array: ArrayLike, value_range: ValueRange | None = None) -> Images:
+    """Check a stack of images and return it as uint8 [N, H, W, 3].
+
+    `value_range` gives the values of black and white. Floats need it, and uint8 ignores it.
+    """
+    values = np.asarray(array)
+    axis = channel_axis(values.shape)
+    if len(values) == 0:
+        raise RobbenchError("The array holds no images. Check the code that made it.")
+    values = values[..., None] if axis is None else np.moveaxis(values, axis, 3)
+    images = values if values.dtype == np.uint8 else _rounded(values, value_range)
+    if images.shape[3] == 4:
+        column = Image.fromarray(images.reshape(-1, images.shape[2], 4))
+        return np.array(_on_white(column)).reshape(*images.shape[:3], 3)
+    return np.concatenate([images] * 3, axis=3) if images.shape[3] == 1 else np.ascontiguousarray(images)
+
+
+def _rounded(values: NDArray[Any], value_range: ValueRange | None) -> Images:
+    if values.dtype.kind not in "biuf":
+        raise RobbenchError(f"An array of type {values.dtype} does not hold pixels. Save the images as uint8.")
+    least, most = float(values.min()), float(values.max())
+    if not np.isfinite([least, most]).all():
+        raise RobbenchError("The images contain NaN or infinite values. Check the code that made them.")
+    found = f"The images are {values.dtype} with values from {least:g} to {most:g}"
+    if value_range is None:
+        if values.dtype.kind in "iu" and least >= 0 and most <= 255:
+            return values.astype(np.uint8)
+        raise RobbenchError(f"{found}. Save them as uint8, or declare their value range, such as -1 to 1 or 0 to 1.")
+    low, high = value_range
+    if not -np.inf < low < high < np.inf:
+        raise RobbenchError(f"The value range {low:g} to {high:g} is empty or endless. Give black first, then white.")
+    overshoot = (high - low) / 2  # samplers stray a little; more than this is a wrong declaration
+    if least < low - overshoot or most > high + overshoot:
+        raise RobbenchError(f"{found}, far outside the declared range {low:g} to {high:g}. Correct the range.")
+    scaled = (values.astype(np.float64) - low) * (255 / (high - low))
+    return np.rint(scaled).clip(0, 255).astype(np.uint8)
+
+
+def resize(images: Images, size: int, squash: bool = False) -> Images:
+    """Cut the central square (or squash) and resize with Pillow's bilinear filter, as the baselines' authors do."""
+    count, height, width, _ = images.shape
+    if not squash:
+        side = min(height, width)
+        top, left = (height - side) // 2, (width - side) // 2
+        images, height, width = images[:, top : top + side, left : left + side], side, side
+    if height == width == size:
+        return np.ascontiguousarray(images)
+    if count == 1:
+        return _resized(images[0], size, size)[None]
+    # Pillow filters rows and then columns, so two calls on the stacked images equal one call on each, bit for bit.
+    narrow = _resized(images.reshape(count * height, width, 3), count * height, size)
+    abreast = narrow.reshape(count, height, size, 3).swapaxes(0, 1).reshape(height, count * size, 3)
+    return np.ascontiguousarray(_resized(abreast, size, count * size).reshape(size, count, size, 3).swapaxes(0, 1))
+
+
+def _resized(image: Images, height: int, width: int) -> Images:
+    return np.asarray(Image.fromarray(image).resize((width, height), Image.Resampling.BILINEAR))
+
+
+def pixel_hasher(*shape: int) -> "hashlib._Hash":
+    """A SHA-256 primed with a shape, such as `32x32x3` and a newline. Feed it the pixels."""
+    return hashlib.sha256(f"{'x'.join(map(str, shape))}\n".encode())
+
+
+def image_digests(images: Images) -> bytes:
+    """A short hash of each image's shape and pixels, end to end."""
+    primed = pixel_hasher(*images.shape[1:])
+    digests = []
+    for image in np.ascontiguousarray(images):
+        hasher = primed.copy()
+        hasher.update(image.data)
+        digests.append(hasher.digest()[:DIGEST_BYTES])
+    return b"".join(digests)
