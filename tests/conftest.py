@@ -1,8 +1,11 @@
 import os
 
 import pytest
+import torch
 
 os.environ["ROBBENCH_NO_DOWNLOAD"] = "1"
+if not torch.cuda.is_available():
+    os.environ["TRITON_INTERPRET"] = "1"
 
 
 @pytest.fixture(autouse=True)

@@ -1,0 +1,222 @@
+"""One training step of any method, and the state that it changes."""
+
+import copy
+import math
+from collections import Counter, defaultdict
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+import torch
+from torch import Tensor, nn
+
+from robbench.baselines.method import Batch, Config, Method, Noise, Phase
+from robbench.benchmark import cluster
+from robbench.benchmark.training.engine import Engine, derived_seed
+from robbench.benchmark.training.feed import to_signed
+from robbench.benchmark.training.graphs import Graphs
+from robbench.errors import RobbenchError
+
+StepKind = tuple[int, ...]  # the indices of the phases that are due
+
+
+def learning_rate(config: Config, peak: float, images_seen: int) -> float:
+    assert config.images is not None
+    rate = peak
+    if config.final_lr is not None:
+        held = images_seen - images_seen % config.lr_hold_images
+        angle = math.pi * min(1.0, held / (config.cosine_images or config.images))
+        floor = min(config.final_lr, peak)
+        rate = floor + (peak - floor) * (1 + math.cos(angle)) / 2
+    return rate * min(1.0, (images_seen + config.batch_size) / max(1, config.warmup_images))
+
+
+def pass_size(config: Config, processes: int) -> int:
+    """The number of images that a method sees together."""
+    share, left_over = divmod(config.batch_size, processes)
+    size = min(share, config.micro_batch or share)
+    if left_over or share % size:
+        raise RobbenchError(
+            f"A batch of {config.batch_size} does not divide evenly among {processes} process(es)"
+            + (f" in micro-batches of {config.micro_batch}." if config.micro_batch else ".")
+            + " Change batch_size, micro_batch or the number of processes."
+        )
+    return size
+
+
+class Trainer:
+    def __init__(self, method: Method, engine: Engine, seed: int) -> None:
+        self.method, self.engine, self.seed = engine.place(method), engine, seed
+        self.config: Config = method.config
+        self.averaged = copy.deepcopy(method).requires_grad_(False).eval()
+        self.phases = method.phases()
+        self.step = 0
+        self.pass_size = pass_size(self.config, cluster.process_count())
+
+        device, on_gpu = engine.device, engine.device.type == "cuda"
+        self.trainable = {
+            phase.network: [parameter for parameter in phase.network.parameters() if parameter.requires_grad]
+            for phase in self.phases
+        }
+        self.optimizers = {
+            network: torch.optim.Adam(
+                parameters,
+                lr=torch.zeros((), device=device) if on_gpu and not engine.plain else 0.0,
+                betas=(self.config.beta1, self.config.beta2),
+                fused=None if engine.plain else True,
+                capturable=on_gpu and not engine.plain,
+            )
+            for network, parameters in self.trainable.items()
+        }
+        self.live = list(method.generator.parameters())
+        self.average = list(self.averaged.generator.parameters())
+        generator_parameters = set(self.live)
+        self.moves_generator = [not generator_parameters.isdisjoint(self.trainable[p.network]) for p in self.phases]
+
+        # A graph reads its inputs from, and adds its logs to, tensors that stay in place.
+        self.noise = Noise(torch.Generator(device))
+        share = self.config.batch_size // cluster.process_count()
+        self.pixels = torch.empty(share, method.size, method.size, 3, dtype=torch.uint8, device=device)
+        self.progress = torch.zeros((), device=device)
+        self.sums: dict[StepKind, tuple[list[str], Tensor]] = {}
+        self.counts: Counter[StepKind] = Counter()
+        self.graphs = Graphs(method, self.noise.generator) if on_gpu and not engine.plain else None
+        self.stream = torch.cuda.Stream(device) if on_gpu else None  # its own, so that runs can share a card
+
+    @contextmanager
+    def active(self) -> Iterator[None]:
+        """Everything that touches the trainer's tensors happens inside this."""
+        if self.stream is None:
+            yield
+            return
+        self.stream.wait_stream(torch.cuda.current_stream())
+        with torch.cuda.stream(self.stream):
+            yield
+
+    def train_on(self, pixels: Tensor) -> None:
+        """Take one step on this process's share of a batch, uint8 [B, S, S, 3]. Nothing here waits for the GPU."""
+        assert self.config.images is not None
+        kind = tuple(index for index, phase in enumerate(self.phases) if phase.when(self.step))
+        images_seen = self.step * self.config.batch_size
+        self.pixels.copy_(pixels, non_blocking=True)
+        self.progress.fill_(images_seen / self.config.images)
+        for index in kind:
+            phase = self.phases[index]
+            group, rate = self.optimizers[phase.network].param_groups[0], learning_rate(self.config, phase.lr, images_seen)
+            group["lr"] = group["lr"].fill_(rate) if isinstance(group["lr"], Tensor) else rate
+        self._seed_step()
+        if kind:
+            self.graphs.run(kind, lambda: self._update(kind)) if self.graphs else self._update(kind)
+            self.counts[kind] += 1
+        if any(self.moves_generator[index] for index in kind) and not self._generator_moved_before():
+            self._average(1.0)  # the average starts at the weights after the generator's first step
+        self.step += 1
+
+    def _seed_step(self) -> None:
+        seed = derived_seed(self.seed, "step", self.step, cluster.rank())
+        self.noise.generator.manual_seed(seed)
+        # Layers such as dropout draw from PyTorch's global generator.
+        torch.default_generator.manual_seed(seed + 1)
+        if self.stream is not None:
+            torch.cuda.manual_seed(seed + 1)
+
+    def _generator_moved_before(self) -> bool:
+        phases = [phase for phase, moves in zip(self.phases, self.moves_generator, strict=True) if moves]
+        return any(phase.when(step) for step in range(self.step) for phase in phases)
+
+    def _update(self, kind: StepKind) -> None:
+        batches = [Batch(images, self.noise, self.progress) for images in to_signed(self.pixels).split(self.pass_size)]
+        logs: defaultdict[str, list[Tensor]] = defaultdict(list)
+        for index in kind:
+            self._run_phase(self.phases[index], batches, logs)
+            if self.moves_generator[index]:
+                self._average(1 - self.config.ema_decay)
+        for batch in batches:
+            for name, value in batch.logged.items():
+                logs[name].append(value.detach())
+        values = torch.stack([torch.stack(parts).float().mean() for parts in logs.values()])
+        if kind not in self.sums:
+            self.sums[kind] = list(logs), torch.zeros_like(values)
+        self.sums[kind][1].add_(values)
+
+    def _run_phase(self, phase: Phase, batches: list[Batch], logs: defaultdict[str, list[Tensor]]) -> None:
+        parameters = self.trainable[phase.network]
+        self._train_only(phase.network)
+        for batch in batches:
+            with self.engine.computing(self.engine.training_dtype):
+                losses = phase.losses(batch)
+            (torch.stack(list(losses.values())).sum() / len(batches)).backward()
+            for name, loss in losses.items():
+                logs[f"loss_{name}"].append(loss.detach())
+        cluster.average([parameter.grad for parameter in parameters if parameter.grad is not None])
+        if self.config.clip_norm:
+            nn.utils.clip_grad_norm_(parameters, self.config.clip_norm)
+        self.optimizers[phase.network].step()
+        for optimizer in self.optimizers.values():
+            optimizer.zero_grad()
+
+    def _train_only(self, trained: nn.Module) -> None:
+        """A frozen network records no graph, so the critic's step has no backward pass through the generator."""
+        for parameters in self.trainable.values():
+            for parameter in parameters:
+                parameter.requires_grad_(False)
+        # The plain path keeps the authors' order of work, which makes that pass and discards it.
+        unused = self.trainable.get(self.method.generator, []) if self.engine.plain else []
+        for parameter in self.trainable[trained] + unused:
+            parameter.requires_grad_(True)
+
+    @torch.no_grad()
+    def _average(self, weight: float) -> None:
+        torch._foreach_lerp_([*self.average], [*self.live], weight)
+
+    def take_logs(self) -> dict[str, float]:
+        """The mean of each logged value since the last call, over all processes. This waits for the device."""
+        totals: defaultdict[str, float] = defaultdict(float)
+        steps: Counter[str] = Counter()
+        for kind, count in self.counts.items():
+            names, sums = self.sums[kind]
+            cluster.average([sums])
+            for name, total in zip(names, sums.tolist(), strict=True):
+                totals[name] += total
+                steps[name] += count
+            sums.zero_()
+        self.counts.clear()
+        return {name: total / steps[name] for name, total in totals.items()}
+
+    def sampler(self) -> Method:
+        """The method as it stands, with the generator's weights replaced by their moving average."""
+        averaged = set(self.average)
+        copies = self.averaged.state_dict(keep_vars=True).values()
+        for copied, live in zip(copies, self.method.state_dict().values(), strict=True):
+            if copied not in averaged:
+                copied.copy_(live)
+        return self.averaged
+
+    def state(self) -> dict[str, Tensor]:
+        tensors = {f"live.{name}": tensor for name, tensor in self.method.state_dict().items()}
+        tensors |= {f"average.{name}": tensor for name, tensor in self.sampler().generator.state_dict().items()}
+        for name, parameter, optimizer in self._optimised():
+            tensors |= {f"{name}.{key}": value for key, value in optimizer.state.get(parameter, {}).items()}
+        return tensors
+
+    def restore(self, tensors: dict[str, Tensor], step: int) -> None:
+        self.method.load_state_dict(under("live.", tensors))
+        self.averaged.generator.load_state_dict(under("average.", tensors))
+        for name, parameter, optimizer in self._optimised():
+            if f"{name}.step" in tensors:
+                optimizer.state[parameter] = {
+                    "step": tensors[f"{name}.step"].to("cpu" if self.engine.plain else parameter.device, copy=True),
+                    # Fused Adam needs the moments in the parameter's own memory layout.
+                    "exp_avg": torch.empty_like(parameter).copy_(tensors[f"{name}.exp_avg"]),
+                    "exp_avg_sq": torch.empty_like(parameter).copy_(tensors[f"{name}.exp_avg_sq"]),
+                }
+        self.step = step
+
+    def _optimised(self) -> Iterator[tuple[str, nn.Parameter, torch.optim.Adam]]:
+        names = {parameter: name for name, parameter in self.method.named_parameters()}
+        for index, (network, optimizer) in enumerate(self.optimizers.items()):
+            for parameter in self.trainable[network]:
+                yield f"adam{index}.{names[parameter]}", parameter, optimizer
+
+
+def under(prefix: str, tensors: dict[str, Tensor]) -> dict[str, Tensor]:
+    return {name.removeprefix(prefix): tensor for name, tensor in tensors.items() if name.startswith(prefix)}
