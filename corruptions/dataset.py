@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from robbench.corruptions.manifest import ImageSet, Shard, StoredFile, read_manifest
+from robbench.corruptions.manifest import DamagedDatasetError, ImageSet, Shard, StoredFile, read_manifest
 from robbench.corruptions.pixels import Images, Integers
 from robbench.corruptions.shards import END_OF_TAR, decode_records, record_bytes
 from robbench.errors import RobbenchError
@@ -162,4 +162,4 @@ class Dataset:
         return data
 
     def _damaged(self, name: str, problem: str) -> RobbenchError:
-        return RobbenchError(f"{self.path / name} {problem}. Copy the data set again, or repeat its `build-data`.")
+        return DamagedDatasetError(f"{self.path / name} {problem}")

@@ -16,6 +16,7 @@ from pathlib import Path
 from typing import IO, Any, NamedTuple
 
 from robbench.corruptions import limits
+from robbench.corruptions.storage import home
 from robbench.errors import RobbenchError
 
 TAR_SUFFIXES = (".tar", ".tar.gz", ".tgz", ".tar.xz", ".tar.bz2")
@@ -69,11 +70,11 @@ def _open_binary(path: str) -> IO[bytes]:
 def walk(root: Path) -> Iterator[tuple[str, str, os.stat_result]]:
     """The relative name, path and status of each file under a folder. Links are followed, but never in a circle."""
     pending: list[tuple[str, str, tuple[str, ...]]] = [("", str(root), ())]
-    count = 0
+    count, own_files = 0, os.path.realpath(home())  # ROBBENCH_HOME may lie inside a source
     while pending:
         prefix, folder, above = pending.pop()
         real = os.path.realpath(folder)
-        if real in above:
+        if real in above or (above and real == own_files):
             continue
         if len(above) > limits.MAX_FOLDER_DEPTH:
             raise RobbenchError(f"{root} nests folders over the limit of {limits.MAX_FOLDER_DEPTH} deep. Flatten it.")
@@ -140,7 +141,7 @@ class Tars:
             # tarfile takes a cut or damaged header for the end of the archive.
             archive.fileobj.seek(archive.offset)
             if archive.fileobj.read(tarfile.BLOCKSIZE) != bytes(tarfile.BLOCKSIZE):
-                raise tarfile.ReadError(f"{Path(path).name} ends early or has a damaged header")
+                raise tarfile.ReadError("it ends early or has a damaged header")
         return files
 
     def _open(self, path: str, member: tarfile.TarInfo) -> IO[bytes]:

@@ -11,6 +11,18 @@ from robbench.errors import RobbenchError
 MANIFEST = "manifest.json"
 FORMAT = "robbench-dataset"
 FORMAT_VERSION = 1
+ORIGINS = "truth/origins.npy"
+
+
+class DamagedDatasetError(RobbenchError):
+    """A file of a built data set is missing, cut or altered."""
+
+    def __init__(self, problem: str) -> None:
+        super().__init__(problem)
+        self.problem = problem
+
+    def __str__(self) -> str:
+        return f"{self.problem}. Copy the data set again, or repeat its `build-data`."
 
 
 class StoredFile(BaseModel):
@@ -62,7 +74,7 @@ def holds_dataset(folder: Path) -> bool:
     if not (folder / MANIFEST).is_file():
         return False
     with (folder / MANIFEST).open("rb") as file:
-        return FORMAT.encode() in file.read(200) or (folder / "truth" / "origins.npy").exists()
+        return FORMAT.encode() in file.read(200) or (folder / ORIGINS).exists()
 
 
 def read_manifest(folder: Path) -> Manifest:
@@ -82,5 +94,5 @@ def read_manifest(folder: Path) -> Manifest:
         if sum(shard.count for shard in manifest.train) != manifest.count or not manifest.sources:
             raise ValueError("its counts disagree")
     except (KeyError, TypeError, ValueError, ValidationError, RecursionError) as error:
-        raise RobbenchError(f"{folder / MANIFEST} is damaged. Copy or build the data set again.") from error
+        raise DamagedDatasetError(f"{folder / MANIFEST} is damaged") from error
     return manifest

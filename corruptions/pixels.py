@@ -27,7 +27,10 @@ def open_picture(file: IO[bytes]) -> Image.Image:
 
 def decode(data: bytes) -> tuple[Images, bool]:
     """Return an image file as a viewer shows it, [H, W, 3], and whether it was a JPEG."""
-    image = open_picture(io.BytesIO(data))
+    try:
+        image = open_picture(io.BytesIO(data))
+    except Image.DecompressionBombError:  # Pillow's own limit, which is a little higher
+        raise RobbenchError(f"The image is over the limit of {limits.MAX_IMAGE_PIXELS:,} pixels. Shrink it.") from None
     lossy = image.format in ("JPEG", "MPO")
     limits.check_pixels(image.height, image.width, "The image")
     ImageOps.exif_transpose(image, in_place=True)
@@ -72,7 +75,12 @@ def as_uint8_images(array: ArrayLike, value_range: ValueRange | None = None) -> 
     if images.shape[3] == 4:
         column = Image.fromarray(images.reshape(-1, images.shape[2], 4))
         return np.array(_on_white(column)).reshape(*images.shape[:3], 3)
-    return np.concatenate([images] * 3, axis=3) if images.shape[3] == 1 else np.ascontiguousarray(images)
+    if images.shape[3] == 3 and images.flags.c_contiguous:
+        return images
+    rgb = np.empty((*images.shape[:3], 3), np.uint8)
+    for channel in range(3):  # several times faster than one copy, whose inner loop would be three bytes long
+        rgb[..., channel] = images[..., channel % images.shape[3]]
+    return rgb
 
 
 def _rounded(values: NDArray[Any], value_range: ValueRange | None) -> Images:
@@ -107,10 +115,17 @@ def resize(images: Images, size: int, squash: bool = False) -> Images:
         return np.ascontiguousarray(images)
     if count == 1:
         return _resized(images[0], size, size)[None]
+    if all(np.array_equal(images[..., 0], images[..., channel]) for channel in (1, 2)):
+        return as_uint8_images(_resized_stack(images[..., 0], size)[..., None])  # grey is a third of the work
+    return np.ascontiguousarray(_resized_stack(images, size))
+
+
+def _resized_stack(images: Images, size: int) -> Images:
+    count, height, width, *channels = images.shape
     # Pillow filters rows and then columns, so two calls on the stacked images equal one call on each, bit for bit.
-    narrow = _resized(images.reshape(count * height, width, 3), count * height, size)
-    abreast = narrow.reshape(count, height, size, 3).swapaxes(0, 1).reshape(height, count * size, 3)
-    return np.ascontiguousarray(_resized(abreast, size, count * size).reshape(size, count, size, 3).swapaxes(0, 1))
+    narrow = _resized(images.reshape(count * height, width, *channels), count * height, size)
+    abreast = narrow.reshape(count, height, size, *channels).swapaxes(0, 1).reshape(height, -1, *channels)
+    return _resized(abreast, size, count * size).reshape(size, count, size, *channels).swapaxes(0, 1)
 
 
 def _resized(image: Images, height: int, width: int) -> Images:

@@ -7,7 +7,7 @@ from filelock import FileLock
 
 from robbench.corruptions.console import note
 from robbench.corruptions.dataset import SHEET, Dataset
-from robbench.corruptions.manifest import MANIFEST, holds_dataset, read_manifest
+from robbench.corruptions.manifest import MANIFEST, ORIGINS, DamagedDatasetError, holds_dataset
 from robbench.corruptions.writing import Mixture, write_dataset
 from robbench.errors import RobbenchError
 
@@ -21,7 +21,7 @@ def check_destination(folder: Path) -> None:
         return
     if folder.is_dir():
         names = {entry.name for entry in folder.iterdir()} - {LOCK, ".DS_Store"}
-        if not names or PARTIAL in names or holds_dataset(folder):
+        if not names or PARTIAL in names or holds_dataset(folder) or (folder / ORIGINS).exists():
             return
     raise RobbenchError(f"{folder} exists and is not an empty folder. Move it away, or choose another --out.")
 
@@ -47,20 +47,8 @@ def publish(mixture: Mixture, folder: Path) -> Dataset:
     with FileLock(folder / LOCK):
         check_destination(folder)
         partial = folder / PARTIAL
-        if (folder / MANIFEST).exists():
-            present = read_manifest(folder)
-            if present.recipe != mixture.recipe:
-                raise RobbenchError(
-                    f"{folder} holds another data set ({present.scenario}, fingerprint {present.fingerprint[:12]}). "
-                    "Delete it, or choose another --out."
-                )
-            try:
-                dataset = Dataset(folder)
-                dataset.verify()
-            except RobbenchError as error:
-                note(f"{str(error).rpartition('. ')[0]}. Building the data set again.")
-            else:
-                return dataset
+        if dataset := _present(folder, mixture.recipe):
+            return dataset
         _remove(partial)
         partial.mkdir()
         try:
@@ -78,6 +66,23 @@ def publish(mixture: Mixture, folder: Path) -> Dataset:
                 (partial / name).rename(folder / name)
         partial.rmdir()
     return Dataset(folder)
+
+
+def _present(folder: Path, recipe: str) -> Dataset | None:
+    if not holds_dataset(folder):
+        return None
+    try:
+        dataset = Dataset(folder)
+        if dataset.manifest.recipe != recipe:
+            raise RobbenchError(
+                f"{folder} holds another data set ({dataset.scenario}, fingerprint {dataset.fingerprint[:12]}). "
+                "Delete it, or choose another --out."
+            )
+        dataset.verify()
+    except DamagedDatasetError as error:
+        note(f"{error.problem}. Building the data set again.")
+        return None
+    return dataset
 
 
 def _remove(path: Path) -> None:

@@ -153,11 +153,17 @@ class ImageCollection:
         try:
             yield
         except RobbenchError as error:
-            raise error if str(self.path) in str(error) else RobbenchError(f"{self.path}: {error}") from None
+            if str(self.path) in str(error):
+                raise
+            raise RobbenchError(f"{self._culprit(error)}: {error}") from None
         except (OSError, *_DAMAGE) as error:
             cause = str(error).splitlines()[0].rstrip(".:") if str(error) else type(error).__name__
             step = "Check its permissions" if isinstance(error, PermissionError) else "Get a whole copy of it"
-            raise RobbenchError(f"{self.path} cannot be read: {cause}. {step} and try again.") from error
+            raise RobbenchError(f"{self._culprit(error)} cannot be read: {cause}. {step} and try again.") from error
+
+    def _culprit(self, error: Exception) -> Path:
+        inner: list[str] = getattr(error, "__notes__", [])
+        return self.path / inner[-1] if inner and self.path.is_dir() else self.path
 
 
 def open_images(path: Path | str, value_range: ValueRange | None = None) -> ImageCollection:

@@ -12,7 +12,7 @@ import numpy as np
 
 from robbench.corruptions import limits
 from robbench.corruptions.files import DECOMPRESSORS, File
-from robbench.corruptions.forms.contents import Contents, Item, joined, numbered, read_blocks
+from robbench.corruptions.forms.contents import Contents, Item, blaming, joined, numbered, read_blocks
 from robbench.corruptions.pixels import Images, Integers
 from robbench.errors import RobbenchError
 
@@ -27,7 +27,7 @@ Reader = Callable[[list[File], list[File]], Contents]  # takes the image files, 
 @contextmanager
 def _unpacked(file: File) -> Iterator[IO[bytes]]:
     """Go by the content, since browsers unpack a .gz and keep its name."""
-    with file.open() as stream:
+    with blaming(file), file.open() as stream:
         plain = stream.read(2) == b"\0\0"
         stream.seek(0)
         with stream if plain else DECOMPRESSORS.get(file.suffix, DECOMPRESSORS[".gz"])(stream) as unpacked:
@@ -117,7 +117,7 @@ def read_cifar(files: list[File], beside: list[File]) -> Contents:
         labels = load(file)[1]
         return Contents(numbered(file.name, len(labels)), lambda: [load(file)[0]], labels)
 
-    return joined([batch(file) for file in sorted(files, key=lambda file: file.base)])
+    return joined(sorted(files, key=lambda file: file.base), batch)
 
 
 def read_stl(files: list[File], beside: list[File]) -> Contents:

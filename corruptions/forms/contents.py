@@ -1,14 +1,15 @@
 """What every reader returns."""
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, field
-from itertools import chain
 from typing import IO, Any, NamedTuple
 
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
 from robbench.corruptions import limits
+from robbench.corruptions.files import File
 from robbench.corruptions.pixels import Integers
 from robbench.errors import RobbenchError
 
@@ -41,10 +42,30 @@ class Contents:
         return np.full(len(self.names), -1, np.int64) if self.labels is None else self.labels.astype(np.int64)
 
 
-def joined(parts: Sequence[Contents]) -> Contents:
+@contextmanager
+def blaming(file: File) -> Iterator[None]:
+    """Note on an error which of a source's many files it came from."""
+    try:
+        yield
+    except Exception as error:
+        error.add_note(file.name)
+        raise
+
+
+def joined(files: Sequence[File], reader: Callable[[File], Contents]) -> Contents:
+    parts = []
+    for file in files:
+        with blaming(file):
+            parts.append(reader(file))
+
+    def read() -> Iterator[Item]:
+        for file, part in zip(files, parts, strict=True):
+            with blaming(file):
+                yield from part.read()
+
     return Contents(
         [name for part in parts for name in part.names],
-        lambda: chain.from_iterable(part.read() for part in parts),
+        read,
         np.concatenate([part.known_labels() for part in parts]),
         parts[0].class_names,
     )

@@ -8,7 +8,7 @@ from robbench.corruptions.dataset import Dataset
 from robbench.corruptions.files import TAR_SUFFIXES, File, Tars, disk_file, list_folder, list_zip
 from robbench.corruptions.forms.arrays import read_npy, read_npz, shape_of
 from robbench.corruptions.forms.classic import is_classic, read_classic
-from robbench.corruptions.forms.contents import Contents, Skipped, joined, numbered
+from robbench.corruptions.forms.contents import Contents, Skipped, blaming, joined, numbered
 from robbench.corruptions.forms.pictures import is_picture, read_pictures
 from robbench.corruptions.manifest import holds_dataset
 from robbench.errors import RobbenchError
@@ -57,9 +57,18 @@ def _read_files(files: list[File]) -> Contents:
 
         return read_tables(tables)
     if arrays := [file for file in files if file.base.endswith(ARRAY_SUFFIXES)]:
-        stacks = [file for file in arrays if file.suffix == ".npz" or len(shape_of(file)) >= 3] or arrays
-        return joined([read_npy(f) if f.suffix == ".npy" else read_npz(_on_disk(f), f.name) for f in stacks])
+        stacks = [file for file in arrays if _may_hold_images(file)] or arrays
+        return joined(stacks, _read_array)
     raise RobbenchError(f"It holds no images. Give {FORMS}.")
+
+
+def _may_hold_images(array: File) -> bool:
+    with blaming(array):
+        return array.suffix == ".npz" or len(shape_of(array)) >= 3
+
+
+def _read_array(file: File) -> Contents:
+    return read_npy(file) if file.suffix == ".npy" else read_npz(_on_disk(file), file.name)
 
 
 def _on_disk(file: File) -> str:
@@ -73,7 +82,8 @@ def _read_archives(archives: list[File]) -> Contents:
     members: list[File] = []
     for archive in archives:
         lister = list_zip if archive.suffix == ".zip" else tars.list
-        members += lister(_on_disk(archive), f"{archive.name}/" if len(archives) > 1 else "")
+        with blaming(archive):
+            members += lister(_on_disk(archive), f"{archive.name}/" if len(archives) > 1 else "")
     contents = _read_files(members)
     if set(contents.class_names) & {archive.name.rpartition("/")[2] for archive in archives}:
         contents.labels, contents.class_names = None, []  # shards are not classes

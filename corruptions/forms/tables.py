@@ -23,7 +23,7 @@ def read_tables(files: list[File]) -> Contents:
         if chosen := [file for file in files if re.search(rf"(^|[-_./]){split}([-_./]|$)", file.name.lower())]:
             files = chosen
             break
-    return joined([_read_table(file) for file in files])
+    return joined(files, _read_table)
 
 
 def _batches(file: File, column: str) -> Iterator[Any]:
