@@ -12,7 +12,7 @@ import numpy as np
 from robbench.benchmark.scoring import copies, leakage, quality
 from robbench.benchmark.scoring.cache import Arrays
 from robbench.benchmark.scoring.caveats import add_caveats
-from robbench.benchmark.scoring.extractors import Extractor
+from robbench.benchmark.scoring.extractors import Extractor, release_networks
 from robbench.benchmark.scoring.features import reference_count
 from robbench.benchmark.scoring.judge import Judge, get_judge
 from robbench.benchmark.scoring.metrics import METRICS, VIEW_OF_METRIC, check_metrics, default_metrics
@@ -28,6 +28,8 @@ from robbench.errors import RobbenchError
 from robbench.leaderboard.scores import Evaluation
 
 __all__ = ["Scored", "check_metrics", "default_metrics", "evaluate_samples", "quick_scores"]
+
+LARGE_JOB = 20_000  # from here on, the memory that idle networks hold matters more than the time to load them again
 
 
 @dataclass(frozen=True)
@@ -104,6 +106,8 @@ def evaluate_samples(
             with _or_missing([name], evaluation):
                 evaluation.metrics[name] = leakage.JUDGED[name](judge, seen, dataset)
     for view in (view for view in extractors if view != "judge"):
+        if evaluation.samples >= LARGE_JOB:
+            release_networks()
         # KID draws subsets by position, so the samples are put in an order that their file names cannot change.
         features = seen.pop(view)[np.argsort(seen["checksum"], kind="stable")]
         reference = reference_view(extractors[view], dataset, protocol.reference_images)

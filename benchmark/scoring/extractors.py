@@ -52,6 +52,10 @@ def round_size() -> int:
     return process_count() * (200 if local_device().type == "cpu" else 500)
 
 
+def release_networks() -> None:
+    _load.cache_clear()
+
+
 def _extract(job: tuple[Extractor, Images]) -> Features:
     extractor, images = job
     device = local_device()

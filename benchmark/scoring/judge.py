@@ -18,13 +18,13 @@ from robbench.benchmark.scoring.wear import mush, wear
 from robbench.benchmark.scoring.weights import UnavailableError
 from robbench.corruptions.dataset import Dataset
 
-RECIPE = 1  # part of the names in the cache: raise it with any change to the wear or the fit
+RECIPE = 2  # part of the names in the cache: raise it with any change to the wear or the fit
 PIXELS = 112
 INLIERS = 2000  # the start of the reference, whose features the distances need anyway
 WORN_INLIERS = 1000
 OUTLIERS = 600  # shared among the sources; each is seen real and worn
 OUTLIERS_PER_SOURCE = 200
-MUSH = 150
+MUSH = 200
 FEWEST_EXAMPLES = 10
 STRANGE_QUANTILE = 0.995
 

@@ -23,17 +23,20 @@ def wear(images: Images) -> Images:
 
 
 def mush(images: Images) -> Images:
-    """Images with nothing left to recognise: noise, flat colours and smears."""
+    """Images with nothing left to recognise: noise, flat colours, smears and averages of many."""
     random = np.random.default_rng(SEED)
     spoiled = np.empty_like(images)
     for index, image in enumerate(images):
         noise = _noise(image.shape, random)
-        if index % 3 == 0:
+        if index % 4 == 0:
             pixels = random.uniform(64, 192) + random.uniform(20, 120) * noise
-        elif index % 3 == 1:
+        elif index % 4 == 1:
             pixels = random.uniform(0, 255) + random.normal(0, 15, 3) + 20 * random.uniform() ** 3 * noise
-        else:
+        elif index % 4 == 2:
             pixels = _blur(image.astype(np.float64), random.uniform(0.15, 0.3)) + 20 * random.uniform() ** 2 * noise
+        else:
+            mixed = images[random.integers(len(images), size=random.integers(20, 100))]
+            pixels = mixed.mean(axis=0) + 10 * random.uniform() ** 3 * noise
         spoiled[index] = _round(pixels)
     return spoiled
 
