@@ -37,7 +37,7 @@ def closeness(queries: Features, bank: Features, own_rows: Indices | None = None
         distances, rows = nearest(view, bank, NEIGHBOURS + (own_rows is not None))
         if own_rows is not None:
             others = np.argsort(rows == own_rows[:, None], axis=1, kind="stable")[:, :-1]
-            distances, rows = (np.take_along_axis(values, others, axis=1) for values in (distances, rows))
+            distances, rows = np.take_along_axis(distances, others, axis=1), np.take_along_axis(rows, others, axis=1)
         gap = np.linalg.norm(view - bank[rows[:, 0]], axis=1)  # exact, so that an image stored ten times still counts
         ratios.append(gap / np.maximum(distances[:, -1], ROUNDING))
         originals.append(rows[:, 0])

@@ -61,13 +61,13 @@ class Dinov2(nn.Module):
 
 def _halves(tokens: Tensor) -> Tensor:
     patches = F.layer_norm(tokens[:, 1:], tokens.shape[-1:])
-    return patches.unflatten(1, (2, -1)).mean(2).flatten(1)
+    return torch.unflatten(patches, 1, (2, -1)).mean(2).flatten(1)
 
 
 def _class_token_only(block: Any, tokens: Tensor) -> Tensor:
     """The last block, without the patch outputs that nothing reads."""
     query, key, value = block.attn.qkv(block.norm1(tokens)).unflatten(2, (3, -1, HEAD_WIDTH)).permute(2, 0, 3, 1, 4)
     attended = F.scaled_dot_product_attention(query[:, :, :1], key, value).flatten(1)
-    token = tokens[:, 0] + block.ls1(block.attn.proj(attended))
+    token: Tensor = tokens[:, 0] + block.ls1(block.attn.proj(attended))
     token += block.ls2(block.mlp(block.norm2(token)))
     return token

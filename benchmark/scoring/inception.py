@@ -35,7 +35,8 @@ class Inception(nn.Module):
             scaled = F.interpolate(pixels, SIDE, mode="bilinear").div_(127.5).sub_(1)
         else:
             scaled = resize_bicubic(pixels, SIDE).sub_(128).div_(128)
-        with torch.jit.optimized_execution(False):  # its profiling runs cost more than its fusions save
+        # The profiling runs of TorchScript cost more than its fusions save.
+        with torch.jit.optimized_execution(False):  # type: ignore[attr-defined]
             features: Tensor = self.layers(scaled.contiguous(memory_format=self.memory_format))
         return features.flatten(1)
 

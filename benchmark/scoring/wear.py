@@ -58,7 +58,7 @@ def _noise(shape: tuple[int, ...], random: np.random.Generator) -> Floats:
     """Noise of unit deviation: coloured or grey, and fine or blotchy."""
     channels, blotchy = random.choice([3, 3, 1]), random.uniform() < 0.4
     noise = _blur(random.normal(size=(*shape[:2], channels)), blotchy * random.uniform(0, 0.04))
-    return noise / noise.std()
+    return noise / float(noise.std())
 
 
 def _round(pixels: Floats) -> Images:
