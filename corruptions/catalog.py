@@ -65,16 +65,16 @@ _SOURCES = (
         "'Learning Multiple Layers of Features from Tiny Images' (2009).",
         mirrors=(
             (
+                Remote(
+                    "https://www.cs.toronto.edu/~kriz/cifar-10-python.tar.gz", "md5:c58f30108f718f92721af3b95e74349a"
+                ),
+            ),
+            (
                 _hub(
                     "uoft-cs/cifar10",
                     "0b2714987fa478483af9968de7c934580d0bb9a2",
                     f"plain_text/{_ONLY_TRAIN_FILE}",
                     "sha256:8428b53a88a11ac374111006708df51469e315a22ac6d66470afd9c78d2ae883",
-                ),
-            ),
-            (
-                Remote(
-                    "https://www.cs.toronto.edu/~kriz/cifar-10-python.tar.gz", "md5:c58f30108f718f92721af3b95e74349a"
                 ),
             ),
         ),

@@ -43,21 +43,7 @@ def plan_mixture(scenario: Scenario, sources: Sequence[Staged], seed: int) -> Pl
     queues = _outlier_queues(sources, ranked, seed)
     twin = next((origin for origin in ranked if sources[origin] is inliers), None)
 
-    def shares(total: int) -> dict[int, int]:
-        count = scenario.outlier_count(total)
-        return {origin: len(range(rank, count, len(ranked))) for rank, origin in enumerate(ranked)}
-
-    total = len(inliers)
-    if scenario.thinned_class is not None:
-        _check_thinning(scenario, inliers)
-        common = inliers.labels != scenario.thinned_class
-        # The largest total whose other classes suffice, counting those that flipped twins take away.
-        taken = np.concatenate([[0], np.cumsum(common[queues[twin]])]) if twin else np.zeros(1, np.int64)
-        available = int(common.sum())
-        while total - 2 * scenario.outlier_count(total) > available - (
-            taken[min(shares(total)[twin], len(taken) - 1)] if twin else 0
-        ):
-            total -= 1
+    total = len(inliers) if scenario.thinned_class is None else _thinned_total(scenario, inliers, ranked, queues, twin)
     outliers = scenario.outlier_count(total)
     if scenario.percent and outliers < len(ranked):
         raise RobbenchError(
@@ -65,7 +51,7 @@ def plan_mixture(scenario: Scenario, sources: Sequence[Staged], seed: int) -> Pl
             "Raise the percentage or give more inliers."
         )
     chosen = {}
-    for origin, share in shares(total).items():
+    for origin, share in _shares(outliers, ranked).items():
         _check_enough(scenario, origin, share, total, len(queues[origin]), len(sources[origin]))
         chosen[origin] = queues[origin][:share]
 
@@ -83,6 +69,25 @@ def plan_mixture(scenario: Scenario, sources: Sequence[Staged], seed: int) -> Pl
             )
         kept = np.concatenate([order[rare][:outliers], order[~rare][: total - 2 * outliers]])
     return _dealt({0: kept, **chosen}, inliers.size, seed)
+
+
+def _shares(outliers: int, ranked: list[int]) -> dict[int, int]:
+    return {origin: len(range(rank, outliers, len(ranked))) for rank, origin in enumerate(ranked)}
+
+
+def _thinned_total(
+    scenario: Scenario, inliers: Staged, ranked: list[int], queues: dict[int, NDArray[np.int64]], twin: int | None
+) -> int:
+    """The largest total for which the other classes suffice, less those of their images that get flipped."""
+    _check_thinning(scenario, inliers)
+    common = inliers.labels != scenario.thinned_class
+    left = common.sum() - np.cumsum([0, *(common[queues[twin]] if twin else ())])  # after each further flip
+    for total in range(len(inliers), 0, -1):
+        outliers = scenario.outlier_count(total)
+        flipped = min(_shares(outliers, ranked)[twin], len(left) - 1) if twin else 0
+        if total - 2 * outliers <= left[flipped]:
+            break
+    return total
 
 
 def _outlier_queues(sources: Sequence[Staged], ranked: list[int], seed: int) -> dict[int, NDArray[np.int64]]:

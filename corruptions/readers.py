@@ -1,33 +1,26 @@
 """The one way in which robbench reads images, for building, scoring and auditing alike."""
 
 import lzma
-import os
 import pickle
 import struct
 import tarfile
 import zipfile
 import zlib
-from collections import deque
-from collections.abc import Callable, Iterable, Iterator
-from concurrent.futures import Future, ThreadPoolExecutor
+from collections.abc import Iterator
 from contextlib import contextmanager
-from functools import partial
 from pathlib import Path
-from typing import NamedTuple
 
 import numpy as np
-from PIL import UnidentifiedImageError
 
 from robbench.corruptions import limits
-from robbench.corruptions.forms.contents import BLOCK_BYTES, Item, Skipped
+from robbench.corruptions.decoding import Options, Piece, prepared
+from robbench.corruptions.forms.contents import Skipped
 from robbench.corruptions.forms.detect import FORMS, read_path
-from robbench.corruptions.pixels import Images, Integers, ValueRange, as_uint8_images, decode, image_digests, resize
+from robbench.corruptions.pixels import Images, Integers, ValueRange, as_uint8_images
 from robbench.errors import RobbenchError
 
 __all__ = ["ImageCollection", "Skipped", "as_uint8_images", "open_images"]
 
-MAX_WORKERS = 8  # each may hold a full-size photograph
-SMALL_FILE_BYTES = 8192  # decoding these is mostly Python, which threads only slow down
 _DAMAGE = (
     EOFError,
     ValueError,
@@ -39,12 +32,6 @@ _DAMAGE = (
     zipfile.BadZipFile,
     zlib.error,
 )
-
-
-class Piece(NamedTuple):
-    images: Images
-    digests: bytes  # of the images before resizing
-    lossy: bool
 
 
 class ImageCollection:
@@ -116,9 +103,9 @@ class ImageCollection:
     ) -> Iterator[Piece]:
         """Stream the images in whatever groups the form holds them. The result is the same for any `workers`."""
         self.lossy, self._unreadable, position = 0, {}, 0
-        prepare = partial(self._prepare, size=size, squash=squash, digests=digests)
+        options = Options(size, squash, digests, self._value_range)
         with self._explained():
-            for piece in _mapped(prepare, _divided(self._contents.read(), size), workers or default_workers()):
+            for piece in prepared(self._contents.read(), options, workers):
                 if isinstance(piece, str):
                     self._unreadable[position] = piece
                     position += 1
@@ -129,24 +116,6 @@ class ImageCollection:
             if not len(self):
                 name, reason = self.skipped[-1]
                 raise RobbenchError(f"None of its images can be read ({name}: {reason}). Give {FORMS}.")
-
-    def _prepare(self, item: Item, size: int | None, squash: bool, digests: bool) -> Piece | str:
-        """Decode and resize one item, or say why that cannot be done."""
-        if isinstance(item, Exception):
-            return item.strerror if isinstance(item, OSError) and item.strerror else str(item)
-        if isinstance(item, bytes):
-            try:
-                image, lossy = decode(item)
-            except UnidentifiedImageError:
-                return "not an image in a supported format" if item else "the file is empty"
-            except MemoryError:  # skipping would make the data depend on the machine
-                raise
-            except Exception as error:  # Pillow's plugins raise many kinds on damaged files
-                return str(error) or type(error).__name__
-            images = image[None]
-        else:
-            images, lossy = as_uint8_images(item, self._value_range), False
-        return Piece(resize(images, size, squash) if size else images, image_digests(images) if digests else b"", lossy)
 
     @contextmanager
     def _explained(self) -> Iterator[None]:
@@ -172,33 +141,3 @@ def open_images(path: Path | str, value_range: ValueRange | None = None) -> Imag
     if not (path.is_file() or path.is_dir()):
         raise RobbenchError(f"There is no file or folder {path}. Check the path.")
     return ImageCollection(path, value_range)
-
-
-def default_workers() -> int:
-    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-    return min(cores, MAX_WORKERS)
-
-
-def _divided(items: Iterable[Item], size: int | None) -> Iterator[Item]:
-    """Cut stacks so that each part stays small, before and after resizing."""
-    for item in items:
-        if not isinstance(item, np.ndarray):
-            yield item
-        elif len(item):
-            step = max(1, BLOCK_BYTES // max(item[0].nbytes, 3 * (size or 1) ** 2))
-            yield from (item[start : start + step] for start in range(0, len(item), step))
-
-
-def _mapped(prepare: Callable[[Item], Piece | str], items: Iterable[Item], workers: int) -> Iterator[Piece | str]:
-    """Map in order on threads, reading only a little ahead."""
-    with ThreadPoolExecutor(workers) as pool:
-        pending: deque[Future[Piece | str]] = deque()
-        for item in items:
-            if workers == 1 or (not pending and isinstance(item, bytes) and len(item) < SMALL_FILE_BYTES):
-                yield prepare(item)
-                continue
-            pending.append(pool.submit(prepare, item))
-            while pending and (len(pending) > 2 * workers or pending[0].done()):
-                yield pending.popleft().result()
-        while pending:
-            yield pending.popleft().result()

@@ -74,7 +74,7 @@ def stage(
         class_names,
         pixel_hash,
         official,
-        images.lossy,
+        min(images.lossy, len(digests)),
         images.skipped,
         scratch,
         slots,
