@@ -116,7 +116,9 @@ def _translate_body(generator: Generator, body: list[Weights], timed: bool) -> W
                 if layer.skip is not None:
                     pieces[f"{prefix}.skip.{kind}"].append(entry[f"Conv_2.{kind}"].squeeze())
             elif isinstance(layer, Attention):
-                *inward, outward = (entry[f"NIN_{i}.W"].T if kind == "weight" else entry[f"NIN_{i}.b"] for i in range(4))
+                *inward, outward = (
+                    entry[f"NIN_{i}.W"].T if kind == "weight" else entry[f"NIN_{i}.b"] for i in range(4)
+                )
                 pieces[f"{prefix}.norm.{kind}"].append(entry[f"GroupNorm_0.{kind}"])
                 pieces[f"{prefix}.query_key_value.{kind}"] += inward
                 pieces[f"{prefix}.out.{kind}"].append(outward)

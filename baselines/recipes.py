@@ -34,6 +34,7 @@ def _tiny(size: int) -> Recipe:
         "discriminator": DiscriminatorConfig(
             width=16, multipliers=(2, 4), full_size_blocks=0, resampling="box", fold=fold, time_width=64
         ),
+        "images": 128_000,
         "batch_size": 64,
         "generator_lr": 1e-3,
         "discriminator_lr": 1e-3,

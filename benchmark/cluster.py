@@ -4,9 +4,9 @@ All processes train in step. After that the leader (rank 0) samples, scores and 
 parts to the others with `spread`.
 """
 
+import atexit
 import os
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Sequence
 from datetime import timedelta
 from typing import Any, TypeVar
 
@@ -14,6 +14,7 @@ import torch
 import torch.distributed as dist
 from torch import Tensor
 
+from robbench.corruptions.console import console
 from robbench.errors import RobbenchError
 
 Job = TypeVar("Job")
@@ -57,6 +58,8 @@ def join() -> None:
     if not dist.is_initialized():
         dist.init_process_group("nccl" if device.type == "cuda" else "gloo")
     _host_group = dist.new_group(backend="gloo", timeout=LEADER_PATIENCE)
+    atexit.register(dist.destroy_process_group)
+    console.quiet = rank() > 0
 
 
 def average(tensors: list[Tensor]) -> None:
@@ -130,14 +133,3 @@ def _raising(outcomes: list[Any]) -> list[Any]:
         if isinstance(outcome, RobbenchError):
             raise outcome
     return outcomes
-
-
-@contextmanager
-def leader_only(resource: Any) -> Iterator[None]:
-    """Hold a context manager, such as a lock, in the leader alone."""
-    on_leader(lambda: resource.__enter__() and None)
-    try:
-        yield
-    finally:
-        if rank() == 0:
-            resource.__exit__(None, None, None)

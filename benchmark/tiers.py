@@ -14,14 +14,16 @@ class Tier:
     reference_images: int | None  # None is the whole clean set
     dinov2_model: str
     dinov2_pixels: int
+    snapshots: int  # points on the report's curves
+    snapshot_samples: int
 
 
 TIERS = {
     tier.name: tier
     for tier in (
-        Tier("tiny", 2_000, 4_000, "vit_small_patch14_dinov2.lvd142m", 112),
-        Tier("small", 10_000, 10_000, "vit_small_patch14_dinov2.lvd142m", 112),
-        Tier("paper", 50_000, None, "vit_large_patch14_dinov2.lvd142m", 224),
+        Tier("tiny", 2_000, 4_000, "vit_small_patch14_dinov2.lvd142m", 112, 4, 192),
+        Tier("small", 10_000, 10_000, "vit_small_patch14_dinov2.lvd142m", 112, 10, 1_000),
+        Tier("paper", 50_000, None, "vit_large_patch14_dinov2.lvd142m", 224, 20, 1_000),
     )
 }
 

@@ -5,6 +5,7 @@ from pathlib import Path
 
 import numpy as np
 import torch
+
 from robbench.baselines.networks.discriminator import LARGE, Discriminator, DiscriminatorConfig
 
 GOLDEN = Path(__file__).parent / "golden" / "baselines"

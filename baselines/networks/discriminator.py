@@ -133,6 +133,6 @@ class Discriminator(nn.Module):
         self, y: Tensor, t: Tensor | None = None, noisier: Tensor | None = None
     ) -> tuple[Tensor, Tensor]:
         """The scores, and ‖∇_y Σ D‖² for each image."""
-        y = y.detach().requires_grad_()
+        y = y.detach().requires_grad_().view_as(y)  # PyTorch's FLOP counter fails on a gradient with respect to a leaf
         scores = self(y, t, noisier)
         return scores, ops.current().input_gradient(scores, y).square().sum(dim=(1, 2, 3))

@@ -1,21 +1,43 @@
 """The `robbench` command."""
 
 import sys
+import traceback
+from typing import Annotated
 
 import typer
 
-from robbench.errors import RobbenchError
+from robbench import __version__
+from robbench.benchmark.cli.data import build_data_command, list_command
+from robbench.benchmark.cli.evaluate import evaluate_command
+from robbench.benchmark.cli.run import demo_command, run_command, sample_command
+from robbench.benchmark.cli.speed import speed_command
+from robbench.benchmark.cli.sweep import sweep_command
+from robbench.errors import USER_MODULE_PREFIX, RobbenchError
 
-app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
+app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None)
+app.command("demo")(demo_command)
+app.command("build-data")(build_data_command)
+app.command("list")(list_command)
+app.command("run")(run_command)
+app.command("sample")(sample_command)
+app.command("evaluate")(evaluate_command)
+app.command("sweep")(sweep_command)
+app.command("speed")(speed_command)
 
 
-@app.callback()
-def robbench() -> None:
+@app.callback(invoke_without_command=True)
+def robbench(version: Annotated[bool, typer.Option("--version", help="Print the version.")] = False) -> None:
     """When the training images contain outliers, what does a generative model learn?"""
+    if version:
+        print(__version__)
+        raise typer.Exit
 
 
 def main() -> None:
     try:
-        app(prog_name="robbench")
+        app(prog_name="robbench", max_content_width=120)
     except (RobbenchError, OSError) as error:
+        modules = (frame.f_globals.get("__name__", "") for frame, _ in traceback.walk_tb(error.__traceback__))
+        if isinstance(error, OSError) and any(name.startswith(USER_MODULE_PREFIX) for name in modules):
+            raise  # it came from the user's own method, so they need its traceback
         sys.exit(f"error: {error}")

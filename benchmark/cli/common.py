@@ -1,6 +1,8 @@
 """Options and output that several commands share."""
 
 import json
+import sys
+from contextlib import AbstractContextManager, nullcontext, redirect_stdout
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -15,6 +17,18 @@ SourceOption = Annotated[
     list[str] | None,
     typer.Option("--source", metavar="NAME=PATH", help="Point a source at local files, or add one. It is remembered."),
 ]
+TierOption = Annotated[
+    str | None, typer.Option(help="tiny, small or paper. The default is paper with a GPU, else tiny.")
+]
+SetOption = Annotated[
+    list[str] | None, typer.Option("--set", metavar="KEY=VALUE", help="Change a setting; `run --dry-run` lists them.")
+]
+ImagesOption = Annotated[
+    int | None, typer.Option(min=1, help="Another budget, in images seen. The result is unranked.")
+]
+MetricsOption = Annotated[str | None, typer.Option(metavar="A,B", help="Score only these metrics.")]
+NoEvalOption = Annotated[bool, typer.Option("--no-eval", help="Train only.")]
+TensorboardOption = Annotated[bool, typer.Option("--tensorboard", help="Also write TensorBoard logs.")]
 
 
 def parse_pairs(pairs: list[str] | None, option: str, form: str) -> dict[str, str]:
@@ -33,3 +47,32 @@ def parse_sources(pairs: list[str] | None) -> dict[str, Path]:
 
 def print_json(value: dict[str, Any]) -> None:
     print(json.dumps(value, allow_nan=False))
+
+
+def parse_list(text: str) -> list[str]:
+    return [item.strip() for item in text.split(",") if item.strip()]
+
+
+def parse_metrics(text: str | None) -> list[str] | None:
+    return None if text is None else parse_list(text.lower())
+
+
+def print_table(headings: list[str], rows: list[list[str]]) -> None:
+    from rich import box
+    from rich.console import Console
+    from rich.table import Column, Table
+
+    columns = [
+        Column(heading, justify="right" if index else "left", overflow="fold") for index, heading in enumerate(headings)
+    ]
+    table = Table(*columns, box=box.SIMPLE_HEAD, pad_edge=False, show_edge=False)
+    for row in rows:
+        table.add_row(*row)
+    console = Console(markup=False, highlight=False, emoji=False)
+    console.width = console.width if console.is_terminal else 200
+    console.print(table)
+
+
+def stdout_kept_for_json(as_json: bool) -> AbstractContextManager[object]:
+    """Send what a user's method prints to standard error."""
+    return redirect_stdout(sys.stderr) if as_json else nullcontext()

@@ -11,9 +11,11 @@ import torch
 from robbench.baselines import ops
 from robbench.baselines.method import Method
 from robbench.baselines.networks.layers import use_memory_format
+from robbench.baselines.ops.cpu import CpuOps
 from robbench.baselines.ops.plain import PlainOps
 from robbench.baselines.ops.tuned import TunedOps
 from robbench.corruptions.console import note
+from robbench.errors import RobbenchError
 
 
 def derived_seed(seed: int, purpose: str, *position: int) -> int:
@@ -34,6 +36,16 @@ def _gpu_ops(device: torch.device) -> PlainOps:
     return fused
 
 
+@contextmanager
+def explaining_memory(pass_size: int) -> Iterator[None]:
+    try:
+        yield
+    except torch.OutOfMemoryError:
+        smaller = [size for size in range(4, pass_size // 2 + 1, 4) if pass_size % size == 0]
+        remedy = f"--set micro_batch={smaller[-1]}, which keeps the batch size" if smaller else "a lower --tier"
+        raise RobbenchError(f"The GPU ran out of memory on {pass_size} images at a time. Try {remedy}.") from None
+
+
 @dataclass(frozen=True)
 class Engine:
     device: torch.device
@@ -45,7 +57,7 @@ class Engine:
     @staticmethod
     def choose(device: torch.device, plain: bool = False) -> "Engine":
         if plain or device.type != "cuda":
-            return Engine(device, plain, PlainOps() if plain else TunedOps())
+            return Engine(device, plain, PlainOps() if plain else CpuOps())
         torch.cuda.set_device(device)
         training_dtype = torch.bfloat16 if torch.cuda.is_bf16_supported(including_emulation=False) else torch.float32
         # float16 has the ten mantissa bits of the TF32 convolutions that published samples were made with.

@@ -92,16 +92,22 @@ class Trainer:
         with torch.cuda.stream(self.stream):
             yield
 
+    def due(self, step: int) -> StepKind:
+        return tuple(index for index, phase in enumerate(self.phases) if phase.when(step))
+
     def train_on(self, pixels: Tensor) -> None:
         """Take one step on this process's share of a batch, uint8 [B, S, S, 3]. Nothing here waits for the GPU."""
         assert self.config.images is not None
-        kind = tuple(index for index, phase in enumerate(self.phases) if phase.when(self.step))
+        kind = self.due(self.step)
         images_seen = self.step * self.config.batch_size
         self.pixels.copy_(pixels, non_blocking=True)
         self.progress.fill_(images_seen / self.config.images)
         for index in kind:
             phase = self.phases[index]
-            group, rate = self.optimizers[phase.network].param_groups[0], learning_rate(self.config, phase.lr, images_seen)
+            group, rate = (
+                self.optimizers[phase.network].param_groups[0],
+                learning_rate(self.config, phase.lr, images_seen),
+            )
             group["lr"] = group["lr"].fill_(rate) if isinstance(group["lr"], Tensor) else rate
         self._seed_step()
         if kind:

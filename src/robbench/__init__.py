@@ -1,3 +1,56 @@
-"""A benchmark for generative models trained on images that contain outliers."""
+"""A benchmark for generative models trained on images that contain outliers.
+
+The public names load on first use, so that importing the package does not import torch.
+"""
+
+import importlib
+from typing import TYPE_CHECKING
 
 __version__ = "0.1.0"
+
+if TYPE_CHECKING:
+    from robbench.baselines.authors import load_generator as load_generator
+    from robbench.baselines.method import Batch as Batch
+    from robbench.baselines.method import Config as Config
+    from robbench.baselines.method import Method as Method
+    from robbench.baselines.method import Noise as Noise
+    from robbench.baselines.method import Phase as Phase
+    from robbench.baselines.method import Task as Task
+    from robbench.benchmark.demo import demo as demo
+    from robbench.benchmark.rescoring import evaluate_run as evaluate_run
+    from robbench.benchmark.runs.running import run as run
+    from robbench.benchmark.runs.sampling import load_method as load_method
+    from robbench.benchmark.runs.sampling import sample as sample
+    from robbench.benchmark.runs.sweep import sweep as sweep
+    from robbench.benchmark.scoring.evaluate import evaluate_samples as evaluate_samples
+    from robbench.benchmark.speed import measure_speed as measure_speed
+    from robbench.corruptions.build import build_data as build_data
+    from robbench.corruptions.dataset import Dataset as Dataset
+    from robbench.corruptions.readers import open_images as open_images
+    from robbench.errors import RobbenchError as RobbenchError
+else:
+    _NAMES_BY_MODULE = {
+        "baselines.authors": ["load_generator"],
+        "baselines.method": ["Batch", "Config", "Method", "Noise", "Phase", "Task"],
+        "benchmark.demo": ["demo"],
+        "benchmark.rescoring": ["evaluate_run"],
+        "benchmark.runs.running": ["run"],
+        "benchmark.runs.sampling": ["load_method", "sample"],
+        "benchmark.runs.sweep": ["sweep"],
+        "benchmark.scoring.evaluate": ["evaluate_samples"],
+        "benchmark.speed": ["measure_speed"],
+        "corruptions.build": ["build_data"],
+        "corruptions.dataset": ["Dataset"],
+        "corruptions.readers": ["open_images"],
+        "errors": ["RobbenchError"],
+    }
+    _MODULE_OF = {name: module for module, names in _NAMES_BY_MODULE.items() for name in names}
+    __all__ = sorted(_MODULE_OF)
+
+    def __getattr__(name: str) -> object:
+        if name not in _MODULE_OF:
+            raise AttributeError(f"module 'robbench' has no attribute {name!r}")
+        return getattr(importlib.import_module(f"robbench.{_MODULE_OF[name]}"), name)
+
+    def __dir__() -> list[str]:
+        return __all__

@@ -7,6 +7,7 @@ from robbench.baselines import ops
 from robbench.baselines.method import Batch, Noise
 from robbench.baselines.methods.rduot import RDUOT, RDUOTConfig
 from robbench.baselines.networks.layers import use_memory_format
+from robbench.baselines.ops.cpu import CpuOps
 from robbench.baselines.ops.plain import PlainOps, Resampling
 from robbench.baselines.ops.tuned import TunedOps
 
@@ -32,7 +33,7 @@ def assert_agree(compute, inputs, fast):
         assert (actual - expected).norm() <= TOLERANCE * expected.norm() + 1e-5
 
 
-@pytest.fixture(params=[TunedOps, TritonOps])
+@pytest.fixture(params=[TunedOps, CpuOps, TritonOps])
 def fast(request):
     torch.manual_seed(0)
     return request.param
@@ -69,7 +70,9 @@ def test_resampling(fast, how):
 def test_merges(fast):
     h, first, second = random(2, 40, 24, 24), random(2, 40, 24, 24), random(2, 8, 24, 24)
     inputs = h, first, second, (weight := random(40, 48)), (bias := random(40))
-    assert_agree(lambda op: [op.merge(h, first, bias), op.project_merge(h, (first, second), weight, bias)], inputs, fast)
+    assert_agree(
+        lambda op: [op.merge(h, first, bias), op.project_merge(h, (first, second), weight, bias)], inputs, fast
+    )
 
 
 @pytest.mark.parametrize("phase", ["critic_phase", "r1_phase", "generator_phase"])

@@ -11,12 +11,13 @@ from robbench.baselines.networks.discriminator import LARGE, Discriminator, Disc
 from robbench.baselines.networks.generator import Attention, Block, Generator, GeneratorConfig, Pyramid
 from robbench.baselines.networks.layers import Sinusoid, count_parameters
 from robbench.baselines.networks.weigher import Weigher
+from robbench.baselines.ops.cpu import CpuOps
 from robbench.baselines.ops.plain import PlainOps, Resampling
 from robbench.baselines.ops.tuned import TunedOps
 from robbench.errors import RobbenchError
 
 
-@pytest.fixture(params=[PlainOps, TunedOps])
+@pytest.fixture(params=[PlainOps, TunedOps, CpuOps])
 def op(request):
     with ops.using(request.param()):
         yield ops.current()
@@ -110,7 +111,11 @@ def test_published_parameter_counts():
 
 def test_initialisation():
     torch.manual_seed(0)
-    g, small, large = Generator(GeneratorConfig(), 32), Discriminator(DiscriminatorConfig(), 32), Discriminator(LARGE, 64)
+    g, small, large = (
+        Generator(GeneratorConfig(), 32),
+        Discriminator(DiscriminatorConfig(), 32),
+        Discriminator(LARGE, 64),
+    )
     block, attention, pyramid = (next(x for x in g.layers if isinstance(x, k)) for k in (Block, Attention, Pyramid))
     ours = {
         "generator/all_modules.0.weight": g.time[1].weight,

@@ -1,0 +1,121 @@
+"""`robbench run`, `sample` and `demo`."""
+
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+
+from robbench.benchmark.cli import common
+from robbench.benchmark.cli.common import JsonOption, SeedOption, print_json, print_table
+
+if TYPE_CHECKING:
+    from robbench.benchmark.runs.plan import Request
+    from robbench.benchmark.runs.running import Run
+
+
+def run_command(
+    method: Annotated[str, typer.Argument(help="ddgan, rduot, uotm, robustgan, oracle, ddpm, or FILE.py:ClassName.")],
+    dataset: Annotated[str, typer.Option(metavar="SCENARIO_OR_DIR", help="Such as ci+mt@5. It is built if need be.")],
+    tier: common.TierOption = None,
+    seed: SeedOption = 0,
+    images: common.ImagesOption = None,
+    settings: common.SetOption = None,
+    source: common.SourceOption = None,
+    size: common.SizeOption = None,
+    metrics: common.MetricsOption = None,
+    no_eval: common.NoEvalOption = False,
+    out: Annotated[Path | None, typer.Option(metavar="DIR", help="The run's folder.")] = None,
+    tensorboard: common.TensorboardOption = False,
+    dry_run: Annotated[bool, typer.Option("--dry-run", help="Show the config, sizes and time; train nothing.")] = False,
+    as_json: JsonOption = False,
+) -> None:
+    """Train a method, score it and write a report. Repeat the command to resume."""
+    options: dict[str, Any] = {"tier": tier, "seed": seed, "images": images, "out": out, "size": size}
+    options |= {"settings": common.parse_pairs(settings, "--set", "KEY=VALUE"), "sources": common.parse_sources(source)}
+
+    from robbench.benchmark import cluster
+    from robbench.benchmark.cli.tables import print_scores
+    from robbench.benchmark.runs.plan import Request
+    from robbench.benchmark.runs.running import run
+
+    if dry_run:
+        return _dry_run(Request(method, dataset, **options), as_json)
+    with common.stdout_kept_for_json(as_json):
+        chosen = common.parse_metrics(metrics)
+        done = run(method, dataset, evaluate=not no_eval, metrics=chosen, tensorboard=tensorboard, **options)
+    if cluster.rank() > 0:
+        return
+    if as_json:
+        print_json(_as_json(done))
+    elif done.result:
+        print_scores(done.result)
+        print(f"Run:    {done.path}\nReport: {done.path / 'report.html'}")
+    else:
+        print(f"Run: {done.path}")
+
+
+def _as_json(done: "Run") -> dict[str, Any]:
+    return {"path": str(done.path), **(done.result.model_dump(mode="json") if done.result else {"metrics": {}})}
+
+
+def _dry_run(request: "Request", as_json: bool) -> None:
+    from robbench.benchmark.runs.folder import step_count
+    from robbench.benchmark.runs.plan import make_plan
+    from robbench.benchmark.runs.settings import flatten
+    from robbench.benchmark.speed import estimate_seconds
+    from robbench.benchmark.training.meter import duration
+
+    with common.stdout_kept_for_json(as_json):
+        plan = make_plan(request)
+        spec, seconds = plan.spec, estimate_seconds(plan)
+    if as_json:
+        return print_json({"path": str(plan.folder.path), "estimated_seconds": seconds, **spec.model_dump(mode="json")})
+    print(f"{plan.title}\nRecipe: {spec.recipe}\n")
+    print_table(["Setting", "Value"], [[name, str(value)] for name, value in flatten(spec.config).items()])
+    print(f"\nParameters: {', '.join(f'{name} {count:,}' for name, count in spec.parameters.items())}")
+    print(f"Training: {step_count(spec.config):,} steps, about {duration(seconds)} here\nFolder: {plan.folder.path}")
+    for reason in spec.unranked:
+        print(f"Unranked: {reason}")
+
+
+def sample_command(
+    path: Annotated[Path, typer.Argument(metavar="RUN_OR_CHECKPOINT", help="A run, a netG_N.pth or a content.pth.")],
+    count: Annotated[int, typer.Option(min=1, help="How many samples.")],
+    out: Annotated[Path, typer.Option(metavar="FILE.npz", help="Its arr_0 is uint8 of shape N, H, W, C.")],
+    seed: SeedOption = 0,
+    size: Annotated[int | None, typer.Option(min=1, help="The image side of an authors' checkpoint.")] = None,
+    timesteps: Annotated[int | None, typer.Option(min=1, help="The diffusion steps of an authors' checkpoint.")] = None,
+    method: Annotated[
+        str | None, typer.Option(metavar="FILE.py:CLASS", help="The code of a run that was trained elsewhere.")
+    ] = None,
+    as_json: JsonOption = False,
+) -> None:
+    """Draw samples from a run, or from a checkpoint of the DDGAN, RDUOT or UOTM repositories."""
+    from robbench.benchmark import cluster
+    from robbench.benchmark.runs.sampling import sample
+
+    with common.stdout_kept_for_json(as_json):
+        samples = sample(path, count, seed=seed, out=out, size=size, timesteps=timesteps, method=method)
+    if cluster.rank() > 0:
+        return
+    if as_json:
+        print_json({"path": str(out.expanduser().absolute()), "count": count, "size": samples.shape[1], "seed": seed})
+    else:
+        print(f"Wrote {count:,} samples of {samples.shape[1]} pixels to {out}")
+
+
+def demo_command(as_json: JsonOption = False) -> None:
+    """Train DDGAN and RDUOT on clothes with 10% digits and compare them. Needs no GPU and no data set."""
+    from robbench.benchmark.cli.tables import MEANINGS, format_score
+    from robbench.benchmark.demo import demo
+
+    done = demo()
+    if as_json:
+        return print_json(
+            {"report": str(done.report), "runs": {name: _as_json(run) for name, run in done.runs.items()}}
+        )
+    scores = [run.result.metrics for run in done.runs.values() if run.result]
+    print("\nTrained on clothes with 10% digits:\n")
+    rows = [[f"{name}: {MEANINGS[name]}", *(format_score(name, s[name].value) for s in scores)] for name in scores[0]]
+    print_table(["Metric", *done.runs], rows)
+    print(f"\nReport: {done.report}")

@@ -1,0 +1,103 @@
+"""`robbench sweep`."""
+
+import re
+from dataclasses import asdict
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from robbench.benchmark.cli import common
+from robbench.benchmark.cli.common import parse_list, parse_pairs
+from robbench.errors import RobbenchError
+
+if TYPE_CHECKING:
+    from robbench.benchmark.runs.sweep import Cell
+
+TABLE_METRICS = ("outlier_ratio", "neither_ratio", "fid", "fd_dinov2", "recall")
+
+
+def sweep_command(
+    methods: Annotated[list[str], typer.Argument(metavar="METHOD...", help="One or more methods.")],
+    dataset: Annotated[list[str], typer.Option(metavar="SCENARIO_OR_DIR", help="Repeat it for each data set.")],
+    seeds: Annotated[str, typer.Option(metavar="A,B")] = "0,1,2",
+    settings: Annotated[
+        list[str] | None,
+        typer.Option("--set", metavar="KEY=A,B", help="Values to try. METHOD:KEY is for one method only."),
+    ] = None,
+    tier: common.TierOption = None,
+    images: common.ImagesOption = None,
+    source: common.SourceOption = None,
+    size: common.SizeOption = None,
+    metrics: common.MetricsOption = None,
+    no_eval: common.NoEvalOption = False,
+    out: Annotated[Path | None, typer.Option(metavar="DIR", help="The folder of the runs' folders.")] = None,
+    tensorboard: common.TensorboardOption = False,
+    devices: Annotated[str | None, typer.Option(metavar="A,B", help="GPU numbers or cpu. The default is all.")] = None,
+    per_device: Annotated[int, typer.Option(help="How many runs share a card.")] = 1,
+    slurm: Annotated[
+        list[str] | None, typer.Option(metavar="KEY=VALUE", help="Submit to Slurm, with such as partition=gpu.")
+    ] = None,
+    as_json: common.JsonOption = False,
+) -> None:
+    """Run methods × data sets × seeds × settings, skip what is finished, and tabulate the means."""
+    if not all(seed.isdecimal() for seed in parse_list(seeds)):
+        raise RobbenchError(f"--seeds takes whole numbers, such as 0,1,2, not {seeds!r}.")
+    # A value that is itself a list goes in brackets.
+    choices = {k: re.findall(r"\[.*?\]|[^,\s]+", v) for k, v in parse_pairs(settings, "--set", "KEY=A,B").items()}
+    cluster = {k: int(v) if v.isdecimal() else v for k, v in parse_pairs(slurm, "--slurm", "KEY=VALUE").items()}
+
+    from robbench.benchmark.runs.sweep import sweep
+    from robbench.corruptions.console import note
+
+    with common.stdout_kept_for_json(as_json):
+        done = sweep(
+            methods,
+            dataset,
+            seeds=[int(seed) for seed in parse_list(seeds)],
+            settings=choices,
+            tier=tier,
+            images=images,
+            size=size,
+            sources=common.parse_sources(source),
+            out=out,
+            evaluate=not no_eval,
+            metrics=common.parse_metrics(metrics),
+            tensorboard=tensorboard,
+            devices=parse_list(devices) if devices else None,
+            per_device=per_device,
+            slurm=cluster or None,
+        )
+    if as_json:
+        cells = [asdict(cell) | {"runs": [str(path) for path in cell.runs]} for cell in done.cells]
+        common.print_json({"cells": cells, "failures": {str(path): why for path, why in done.failures.items()}})
+    else:
+        _print_cells(done.cells, common.parse_metrics(metrics) or list(TABLE_METRICS))
+    for path, why in done.failures.items():
+        note(f"{path} failed: {why}")
+    if done.failures:
+        raise RobbenchError(f"{len(done.failures)} run(s) failed. Repeat the command to try them again.")
+
+
+def _print_cells(cells: list["Cell"], metrics: list[str]) -> None:
+    from robbench.benchmark.cli.tables import format_score
+
+    def show(cell: "Cell", name: str) -> str:
+        if not (mean := cell.metrics.get(name)):
+            return ""
+        margin = "" if mean.high is None else f" ± {format_score(name, mean.high - mean.value)}"
+        return format_score(name, mean.value) + margin
+
+    names = [name for name in metrics if any(name in cell.metrics for cell in cells)]
+    rows = [
+        [
+            " ".join([cell.method, *(f"{key}={value}" for key, value in cell.settings.items())]),
+            cell.scenario,
+            f"{cell.finished}/{len(cell.runs)}",
+            *(show(cell, name) for name in names),
+        ]
+        for cell in cells
+    ]
+    common.print_table(["Method", "Data", "Runs", *names], rows)
+    if names:
+        print("Means over seeds, ± their 95% interval.")

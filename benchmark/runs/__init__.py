@@ -1,0 +1,1 @@
+"""From a request to a run's folder: plan, train, sample, score."""

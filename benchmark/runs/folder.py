@@ -1,0 +1,162 @@
+"""The files of a run. docs/training.md describes the format."""
+
+import json
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any, TypeVar
+
+import numpy as np
+from filelock import FileLock, Timeout
+from numpy.typing import NDArray
+from pydantic import BaseModel, ValidationError
+from safetensors import SafetensorError, safe_open
+from safetensors.torch import save_file
+from torch import Tensor
+
+from robbench.benchmark.runs.settings import flatten
+from robbench.corruptions.storage import atomic_path, write_text
+from robbench.errors import RobbenchError
+from robbench.leaderboard.result import RUN_FORMAT, Progress, Result, RunSpec
+
+Stored = TypeVar("Stored", bound=BaseModel)
+
+
+def save_arrays(path: Path, **arrays: Any) -> None:
+    with atomic_path(path) as partial:
+        np.savez(partial, **arrays)
+
+
+def identity_of(spec: RunSpec) -> dict[str, Any]:
+    """What must agree for a command to continue a run."""
+    method = {"method": spec.method.name, "the method's file": spec.method.sha256}
+    return method | {"data set": spec.dataset.fingerprint, "tier": spec.tier, "seed": spec.seed} | flatten(spec.config)
+
+
+class RunFolder:
+    def __init__(self, path: Path | str) -> None:
+        self.path = Path(path).expanduser().absolute()
+        self.spec_file = self.path / "run.json"
+        self.dataset_file = self.path / "dataset-path.txt"
+        self.log_file = self.path / "log.jsonl"
+        self.checkpoint_file = self.path / "checkpoint.safetensors"
+        self.snapshots = self.path / "snapshots"
+        self.samples_file = self.path / "samples.npz"
+        self.verdicts_file = self.path / "verdicts.npz"
+        self.result_file = self.path / "result.json"
+        self.report_file = self.path / "report.html"
+
+    def check_usable(self, spec: RunSpec) -> None:
+        """Refuse a folder that holds another run's work, or somebody's other files."""
+        if not self.spec_file.exists():
+            if self.path.is_file() or any(self.path.glob("[!.]*")):
+                raise RobbenchError(f"{self.path} is not empty and holds no run. Choose another --out.")
+        elif self.checkpoint_file.exists() or self.result_file.exists():
+            stored, wanted = identity_of(self.spec()), identity_of(spec)
+            changes = [
+                f"{name} was {stored[name]} and is now {value}"
+                for name, value in wanted.items()
+                if stored.get(name, value) != value
+            ]
+            if changes:
+                raise RobbenchError(
+                    f"{self.path} holds another run: {'; '.join(changes)}. "
+                    "Repeat its own command to resume it, or choose another --out."
+                )
+
+    @contextmanager
+    def locked(self) -> Iterator[None]:
+        self.path.mkdir(parents=True, exist_ok=True)
+        try:
+            held = FileLock(self.path / ".lock", blocking=False).acquire()
+        except Timeout:
+            raise RobbenchError(f"Another process is working on {self.path}. Wait for it, or stop it.") from None
+        with held:
+            for leftover in (*self.path.glob(".partial-*"), *self.snapshots.glob(".partial-*")):
+                leftover.unlink()
+            yield
+
+    def begin(self, spec: RunSpec, dataset: Path) -> None:
+        self.check_usable(spec)
+        if not self.checkpoint_file.exists():
+            write_text(self.spec_file, spec.model_dump_json(indent=2))
+            for stale in (self.samples_file, self.verdicts_file, self.result_file, *self.snapshots.glob("*")):
+                stale.unlink(missing_ok=True)
+        write_text(self.dataset_file, str(dataset))
+
+    def spec(self) -> RunSpec:
+        if not self.spec_file.exists():
+            raise RobbenchError(f"{self.path} is not a run: it has no run.json.")
+        return self._read(self.spec_file, RunSpec)
+
+    def result(self) -> Result | None:
+        return self._read(self.result_file, Result) if self.result_file.exists() else None
+
+    def _read(self, path: Path, model: type[Stored]) -> Stored:
+        try:
+            stored = json.loads(path.read_bytes())
+            if isinstance(stored, dict) and stored.get("format_version", RUN_FORMAT) > RUN_FORMAT:
+                raise RobbenchError(f"{path} was written by a newer robbench. Upgrade to open it.")
+            return model.model_validate(stored)
+        except (ValueError, TypeError) as error:
+            cause = error.errors()[0]["msg"] if isinstance(error, ValidationError) else error
+            raise RobbenchError(f"{path} is damaged ({cause}). Restore it from a copy.") from None
+
+    def save_checkpoint(self, tensors: dict[str, Tensor], progress: Progress) -> None:
+        copies = {name: tensor.detach().contiguous().to("cpu", copy=True) for name, tensor in tensors.items()}
+        with atomic_path(self.checkpoint_file) as partial:
+            try:
+                save_file(copies, partial, {"progress": progress.model_dump_json()})
+            except SafetensorError as error:
+                raise RobbenchError(
+                    f"Cannot write {self.checkpoint_file} ({error}). Free some space, then repeat the command."
+                ) from None
+
+    @contextmanager
+    def _checkpoint(self) -> Iterator[Any]:
+        try:
+            with safe_open(self.checkpoint_file, "pt") as file:
+                yield file
+        except FileNotFoundError:
+            raise RobbenchError(f"{self.path} has no checkpoint yet. Repeat its `run` command.") from None
+        except SafetensorError as error:
+            raise RobbenchError(
+                f"{self.checkpoint_file} is damaged ({error}). Restore it from a copy, or delete it to start again."
+            ) from None
+
+    def progress(self) -> Progress:
+        if not self.checkpoint_file.exists():
+            return Progress()
+        with self._checkpoint() as file:
+            return Progress.model_validate_json(file.metadata()["progress"])
+
+    def is_trained(self) -> bool:
+        return self.checkpoint_file.exists() and self.progress().step >= step_count(self.spec().config)
+
+    def tensors(self, *prefixes: str) -> dict[str, Tensor]:
+        with self._checkpoint() as file:
+            names = file.keys()
+            return {name: file.get_tensor(name) for name in names if name.startswith(prefixes or "")}
+
+    def log(self) -> list[dict[str, float]]:
+        """The whole rows; a kill can leave half of the last."""
+        text = self.log_file.read_text(encoding="utf-8") if self.log_file.exists() else ""
+        return [json.loads(line) for line in text.split("\n")[:-1]]
+
+    def append_log(self, row: dict[str, float]) -> None:
+        with self.log_file.open("a", encoding="utf-8") as file:
+            file.write(json.dumps(row) + "\n")
+
+    def rewind_log(self, step: int) -> None:
+        write_text(self.log_file, "".join(json.dumps(row) + "\n" for row in self.log() if row["step"] <= step))
+
+    def snapshot_samples(self) -> Iterator[tuple[int, NDArray[np.uint8]]]:
+        """The images seen and the samples, at each snapshot."""
+        for path in sorted(self.snapshots.glob("[0-9]*.npz")):
+            with np.load(path) as file:
+                yield int(path.stem), file["arr_0"]
+
+
+def step_count(config: dict[str, Any]) -> int:
+    steps: int = max(1, config["images"] // config["batch_size"])
+    return steps

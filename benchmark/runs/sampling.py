@@ -1,0 +1,151 @@
+"""Samples from a run, or from the authors' checkpoints."""
+
+import functools
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+from numpy.typing import NDArray
+from pydantic import ValidationError
+
+from robbench.baselines.authors import open_checkpoint
+from robbench.baselines.method import Method
+from robbench.baselines.methods.ddgan import DDGAN
+from robbench.baselines.methods.uotm import UOTM
+from robbench.benchmark import cluster
+from robbench.benchmark.runs.folder import RunFolder, save_arrays
+from robbench.benchmark.runs.methods import find_method, recall_method
+from robbench.benchmark.runs.plan import build_method
+from robbench.benchmark.training.engine import Engine
+from robbench.benchmark.training.sampler import Sampler
+from robbench.benchmark.training.trainer import under
+from robbench.corruptions.console import note, progress_bar
+from robbench.errors import RobbenchError
+
+MAX_SAMPLE_BYTES = 64 * 2**30
+
+
+def load_method(run: Path | str, method: str | None = None) -> Method:
+    """A run's method at its latest checkpoint, on the CPU, with the generator's averaged weights."""
+    folder = RunFolder(run)
+    spec = folder.spec()
+    kind = find_method(method).kind if method else recall_method(spec.method)
+    tensors = folder.tensors("live.", "average.")
+    try:
+        loaded = build_method(kind, kind.config_class(**spec.config), spec.dataset.size, spec.seed)
+        loaded.load_state_dict(under("live.", tensors))
+    except (ValidationError, RuntimeError) as error:
+        raise RobbenchError(f"{kind.__name__} does not fit the settings or weights in {folder.path}: {error}") from None
+    loaded.generator.load_state_dict(under("average.", tensors))
+    return loaded.requires_grad_(False).eval()
+
+
+def _from_authors(path: Path, size: int | None, timesteps: int | None) -> Method:
+    checkpoint = open_checkpoint(path, size)
+    generator, timesteps = checkpoint.generator, timesteps or checkpoint.timesteps
+    if generator.time and not timesteps:
+        raise RobbenchError(
+            f"{path.name} does not record its number of diffusion steps. Give it with --timesteps: "
+            "the published commands use 4 for CIFAR-10 and STL-10, and 2 for CelebA-HQ."
+        )
+    kind = DDGAN if generator.time else UOTM  # RDUOT samples exactly as DDGAN does
+    settings = {"generator": generator.config, "discriminator": {"width": 1, "multipliers": [1]}}
+    config = kind.config_class.model_validate(settings | ({"timesteps": timesteps} if generator.time else {}))
+    method = build_method(kind, config, generator.size, seed=0)
+    method.generator = generator
+    return method.eval()
+
+
+@dataclass(frozen=True)
+class Model:
+    """Names a model, so that each process can load it for itself."""
+
+    path: Path
+    size: int | None = None
+    timesteps: int | None = None
+    method: str | None = None
+
+
+@functools.lru_cache(maxsize=1)
+def _sampler(model: Model) -> Sampler:
+    if model.path.is_dir():
+        method = load_method(model.path, model.method)
+    else:
+        method = _from_authors(model.path, model.size, model.timesteps)
+    engine = Engine.choose(cluster.local_device(), method.config.plain)
+    return Sampler(engine.place(method), engine)
+
+
+def _chunk(job: tuple[Model, int, int]) -> NDArray[np.uint8]:
+    model, seed, index = job
+    return _sampler(model).chunk(seed, index)
+
+
+def _release(_: object) -> None:
+    _sampler.cache_clear()
+
+
+def draw_samples(model: Model, count: int, seed: int) -> NDArray[np.uint8]:
+    """Only the leader calls this; the other processes draw their share of the chunks."""
+    processes = cluster.process_count()
+    try:
+        size, chunk_size = _sampler(model).method.size, _sampler(model).chunk_size
+        if not 0 < count * size * size * 3 <= MAX_SAMPLE_BYTES:
+            raise RobbenchError(f"Ask for 1 to {MAX_SAMPLE_BYTES // (size * size * 3):,} samples, not {count:,}.")
+        samples = np.empty((count, size, size, 3), np.uint8)
+        chunks = range(-(-count // chunk_size))
+        with progress_bar() as bar:
+            task = bar.add_task("Sampling", total=count)
+            for first in chunks[::processes]:
+                drawn = cluster.spread(_chunk, [(model, seed, index) for index in chunks[first : first + processes]])
+                rows = samples[first * chunk_size : (first + processes) * chunk_size]
+                rows[:] = np.concatenate(drawn)[: len(rows)]
+                bar.advance(task, len(rows))
+    finally:
+        cluster.spread(_release, range(processes))
+    return samples
+
+
+def sample(
+    path: Path | str,
+    count: int,
+    *,
+    seed: int = 0,
+    out: Path | str | None = None,
+    size: int | None = None,
+    timesteps: int | None = None,
+    method: str | None = None,
+) -> NDArray[np.uint8]:
+    """Draw uint8 [N, S, S, 3] samples from a run or from an authors' checkpoint, and save them if `out` is given.
+
+    `size` and `timesteps` supply what an authors' checkpoint does not record. `method` is the FILE.py:Class of a run
+    that was trained elsewhere. Under torchrun, only the first process gets the samples.
+    """
+    path, target = Path(path).expanduser().absolute(), None if out is None else Path(out).expanduser()
+    if not path.exists():
+        raise RobbenchError(f"There is no run or checkpoint {path}. Check the path.")
+    if target and target.suffix != ".npz":
+        raise RobbenchError(f"Samples are saved as npz, so give a name that ends in .npz, not {target}.")
+    if seed < 0:
+        raise RobbenchError(f"The seed is {seed}. Give 0 or more.")
+    if path == RunFolder(path.parent).checkpoint_file:
+        path = path.parent
+    if path.is_dir():
+        folder = RunFolder(path)
+        if size or timesteps:
+            raise RobbenchError("A run knows its size and timesteps. Leave out --size and --timesteps.")
+        if target and target.absolute() == folder.samples_file:
+            raise RobbenchError(f"{target} is kept for the samples that the run is scored on. Choose another name.")
+        if folder.checkpoint_file.exists() and not folder.is_trained():
+            note(f"This run is unfinished, so the samples come from step {folder.progress().step:,}.")
+    cluster.join()
+    samples = np.empty((0, 0, 0, 3), np.uint8)
+
+    def work() -> None:
+        nonlocal samples
+        samples = draw_samples(Model(path, size, timesteps, method), count, seed)
+        if target:
+            save_arrays(target, arr_0=samples)
+
+    cluster.on_leader(work)
+    return samples

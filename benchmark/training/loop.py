@@ -1,0 +1,180 @@
+"""Carries runs from their last checkpoint to their budget, with logs, snapshots and checkpoints on the way."""
+
+import math
+import signal
+import threading
+import time
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from typing import Any
+
+import torch
+
+from robbench.benchmark import cluster
+from robbench.benchmark.runs.folder import save_arrays, step_count
+from robbench.benchmark.runs.plan import Plan, build_method
+from robbench.benchmark.tiers import get_tier
+from robbench.benchmark.training.engine import Engine, explaining_memory
+from robbench.benchmark.training.feed import Feed
+from robbench.benchmark.training.machine import hardware, versions
+from robbench.benchmark.training.meter import Meter
+from robbench.benchmark.training.sampler import Sampler
+from robbench.benchmark.training.trainer import Trainer
+from robbench.corruptions.sheets import contact_sheet
+from robbench.corruptions.storage import atomic_path
+from robbench.errors import RobbenchError
+from robbench.leaderboard.result import Stretch
+
+CHECKPOINT_SECONDS = 20.0
+CHECKPOINT_COST = 0.005  # checkpoints grow rarer until they take at most this share of the time
+
+
+class Training:
+    """One run in progress."""
+
+    def __init__(self, plan: Plan, tensorboard: bool = False) -> None:
+        self.plan, self.folder, self.leads = plan, plan.folder, cluster.rank() == 0
+        spec, config = plan.spec, plan.config
+        engine = Engine.choose(cluster.local_device(), config.plain)
+        images, mirrorable = plan.dataset.images(), plan.dataset.mirrorable()
+        if plan.found.control:
+            kept = plan.found.control.select(plan.dataset)
+            images, mirrorable = images[kept], mirrorable[kept]
+        self.feed = Feed(images, mirrorable, config.batch_size, spec.seed, engine.device)
+        self.trainer = Trainer(build_method(plan.found.kind, config, spec.dataset.size, spec.seed), engine, spec.seed)
+
+        self.progress = self.folder.progress()
+        if len(set(cluster.gather(self.progress.step))) > 1:
+            raise RobbenchError(f"The processes see different checkpoints. Put {self.folder.path} on a shared disk.")
+        if self.progress.step:
+            self.trainer.restore(self.folder.tensors(), self.progress.step)
+        self._note_stretch(engine)
+        self.steps = step_count(spec.config)
+        self.log_every = min(100, max(10, self.steps // 200))
+        self.tier = get_tier(spec.tier)
+        self.snapshot_steps = {self.steps * (i + 1) // self.tier.snapshots for i in range(self.tier.snapshots)}
+        self.board = _tensorboard(plan, self.progress.step) if tensorboard and self.leads else None
+        if self.leads:
+            self.folder.rewind_log(self.progress.step)
+        self.started = time.monotonic() - self.progress.seconds
+        self.checkpoint_due = time.monotonic() + CHECKPOINT_SECONDS
+
+    def _note_stretch(self, engine: Engine) -> None:
+        stretch = Stretch(
+            first_step=self.progress.step,
+            hardware=hardware(engine.device),
+            engine=engine.describe(),
+            processes=cluster.process_count(),
+            images_together=self.trainer.pass_size,
+            versions=versions(),
+        )
+        stretches = self.progress.stretches
+        if not stretches or stretches[-1].model_copy(update={"first_step": stretch.first_step}) != stretch:
+            stretches.append(stretch)
+
+    def advance(self, stop_requested: bool) -> bool:
+        """Take a step. Return False once the run has finished, or has been saved because a stop was requested."""
+        trainer = self.trainer
+        with explaining_memory(trainer.pass_size), trainer.active():
+            trainer.train_on(self.feed.batch(trainer.step, cluster.rank(), cluster.process_count()))
+            finished, snapshot_due = trainer.step == self.steps, trainer.step in self.snapshot_steps
+            # Several processes can only agree to stop at a step where they all ask each other.
+            stop_now = stop_requested and cluster.process_count() == 1
+            if trainer.step % self.log_every and not (finished or snapshot_due or stop_now):
+                return True
+            stopping = finished or any(cluster.gather(stop_requested))
+            self._log()
+            if self.leads and snapshot_due:
+                self._snapshot()
+            if self.leads and (stopping or time.monotonic() > self.checkpoint_due):
+                self._checkpoint()
+        if stopping and self.board:
+            self.board.close()
+        return not stopping
+
+    def _log(self) -> None:
+        values = self.trainer.take_logs()
+        for name, value in values.items():
+            if not math.isfinite(value):
+                raise self._diverged(f"{name} became {value}")
+        self.progress.step = self.trainer.step
+        self.progress.images = self.trainer.step * self.plan.config.batch_size
+        self.progress.seconds = round(time.monotonic() - self.started, 2)
+        if self.leads:
+            self.folder.append_log(self.progress.model_dump(exclude={"stretches"}) | values)
+        for name, value in values.items() if self.board else ():
+            self.board.add_scalar(name, value, self.progress.step)
+
+    def _snapshot(self) -> None:
+        samples = Sampler(self.trainer.sampler(), self.trainer.engine).draw(self.tier.snapshot_samples, seed=0)
+        name = self.folder.snapshots / f"{self.progress.images:010d}"
+        save_arrays(name.with_suffix(".npz"), arr_0=samples)
+        with atomic_path(name.with_suffix(".png")) as partial:
+            contact_sheet(samples[:100], 10).save(partial)
+
+    def _checkpoint(self) -> None:
+        start, state = time.monotonic(), self.trainer.state()
+        if not torch.stack([tensor.isfinite().all().cpu() for tensor in state.values()]).all():
+            raise self._diverged("a weight or its Adam state became infinite or NaN")
+        self.folder.save_checkpoint(state, self.progress)
+        self.checkpoint_due = time.monotonic() + max(CHECKPOINT_SECONDS, (time.monotonic() - start) / CHECKPOINT_COST)
+
+    def _diverged(self, what: str) -> RobbenchError:
+        saved = self.folder.progress().step
+        kept = f"The checkpoint of step {saved:,} is kept in {self.folder.path}." if saved else "Nothing was saved yet."
+        return RobbenchError(
+            f"Training stopped: {what} by step {self.trainer.step:,}. {kept} "
+            "Try lower learning rates with --set, or another --seed."
+        )
+
+
+def train(trainings: Sequence[Training], on_failure: Callable[[Training, Exception], None] | None = None) -> None:
+    """Step the runs in turn; on a GPU each has its own stream, so they overlap. Ctrl-C saves them all first."""
+    running = list(trainings)
+    gpus = {training.trainer.engine.device for training in running if training.trainer.stream}
+    with _deferred_stop() as stop, torch.random.fork_rng(devices=gpus), Meter(cluster.rank() == 0) as meter:
+        while running:
+            for training in running.copy():
+                try:
+                    if not training.advance(stop.is_set()):
+                        running.remove(training)
+                    meter.show(training.plan.title, training.trainer.step, training.steps)
+                except Exception as error:
+                    if on_failure is None:
+                        raise
+                    running.remove(training)
+                    on_failure(training, error)
+    if any(cluster.gather(stop.is_set())):  # also keeps the others waiting until the leader has saved
+        raise KeyboardInterrupt
+
+
+@contextmanager
+def _deferred_stop() -> Iterator[threading.Event]:
+    """Turn the first Ctrl-C or SIGTERM into a request to stop. A second Ctrl-C stops at once."""
+    requested = threading.Event()
+    defaults: dict[int, Any] = {signal.SIGINT: signal.default_int_handler, signal.SIGTERM: signal.SIG_DFL}
+    in_main_thread = threading.current_thread() is threading.main_thread()
+    # A handler that somebody else installed, such as submitit's for pre-emption, is left in charge.
+    ours = [number for number, default in defaults.items() if in_main_thread and signal.getsignal(number) == default]
+
+    def request(number: int, frame: object) -> None:
+        # torchrun forwards the signal that the terminal has already sent, so there a second one means nothing.
+        if requested.is_set() and number == signal.SIGINT and cluster.process_count() == 1:
+            raise KeyboardInterrupt
+        requested.set()
+
+    for number in ours:
+        signal.signal(number, request)
+    try:
+        yield requested
+    finally:
+        for number in ours:
+            signal.signal(number, defaults[number])
+
+
+def _tensorboard(plan: Plan, step: int) -> Any:
+    try:
+        from torch.utils.tensorboard import SummaryWriter
+    except ImportError:
+        raise RobbenchError("TensorBoard logs need its package: pip install tensorboard") from None
+    return SummaryWriter(str(plan.folder.path / "tensorboard"), purge_step=step + 1)

@@ -1,0 +1,48 @@
+"""Shows the progress and time left of training: a bar on a terminal, and a line now and then in a log."""
+
+import time
+from typing import Self
+
+from rich.progress import TaskID
+
+from robbench.corruptions.console import console, note, progress_bar
+
+LINE_SECONDS = 60.0
+
+
+def duration(seconds: float) -> str:
+    for unit, length in (("days", 86_400), ("hours", 3_600), ("minutes", 60)):
+        if seconds >= 2 * length:
+            return f"{seconds / length:.1f} {unit}"
+    return f"{seconds:.0f} seconds"
+
+
+class Meter:
+    def __init__(self, visible: bool) -> None:
+        self.visible, self.bar = visible, progress_bar()
+        self.tasks: dict[str, TaskID] = {}
+        self.last_line: dict[str, tuple[float, int]] = {}
+
+    def __enter__(self) -> Self:
+        if self.visible and console.is_terminal:
+            self.bar.start()
+        return self
+
+    def __exit__(self, *error: object) -> None:
+        if self.visible and console.is_terminal:
+            self.bar.stop()
+
+    def show(self, title: str, step: int, steps: int) -> None:
+        if not self.visible:
+            return
+        now = time.monotonic()
+        then, earlier = self.last_line.setdefault(title, (now, step))
+        if console.is_terminal:
+            if title not in self.tasks:
+                self.tasks[title] = self.bar.add_task(title, total=steps, completed=step)
+            self.bar.update(self.tasks[title], completed=step)
+        elif now - then > LINE_SECONDS and step > earlier:
+            note(
+                f"{title}: step {step:,} of {steps:,}, {duration((steps - step) * (now - then) / (step - earlier))} left"
+            )
+            self.last_line[title] = now, step

@@ -1,0 +1,76 @@
+"""A run's identity and its result, as stored in run.json and result.json. Neither names a local path."""
+
+from typing import Any, Literal
+
+from pydantic import Field
+
+from robbench.leaderboard.scores import Evaluation, Record
+
+RUN_FORMAT = 1
+
+
+class MethodIdentity(Record):
+    name: str
+    source: Literal["built-in", "entry point", "file"] = "built-in"
+    class_name: str | None = None
+    sha256: str | None = None
+    """Of the file, for a method that came from one."""
+    uses_clean_data: bool = False
+
+
+class DatasetIdentity(Record):
+    scenario: str
+    size: int
+    fingerprint: str
+    count: int
+    outliers: int
+    official: bool
+
+
+class RunSpec(Record):
+    """Everything that decides what a run computes."""
+
+    format_version: int = RUN_FORMAT
+    method: MethodIdentity
+    dataset: DatasetIdentity
+    tier: str
+    seed: int
+    config: dict[str, Any]
+    recipe: str
+    """Where the settings came from: published, our choice, a reconstruction, or changed by the user."""
+    parameters: dict[str, int]
+    network_calls: int
+    unranked: list[str] = Field(default_factory=list)
+
+
+class Stretch(Record):
+    """Consecutive steps that ran on one set-up."""
+
+    first_step: int
+    hardware: str
+    engine: str
+    processes: int
+    images_together: int
+    """Whatever couples the images of a batch, such as the released RDUOT loss, acts within this many."""
+    versions: dict[str, str]
+
+
+class Progress(Record):
+    step: int = 0
+    images: int = 0
+    seconds: float = 0.0
+    stretches: list[Stretch] = Field(default_factory=list)
+
+
+class CurvePoint(Record):
+    images: int
+    samples: int
+    scores: dict[str, float]
+
+
+class Result(Evaluation):
+    format_version: int = RUN_FORMAT
+    run: RunSpec
+    training: Progress
+    curve: list[CurvePoint] = Field(default_factory=list)
+    """Scores of a few samples at points during training."""
