@@ -54,7 +54,7 @@ def evaluate_command(
     evaluation: Evaluation
     if is_run(path):
         if per_sample:
-            raise RobbenchError("A run keeps the verdict on each sample in its own folder. Leave out --per-sample.")
+            raise RobbenchError("A run keeps the verdict on each sample in its verdicts.npz. Leave out --per-sample.")
         evaluation = evaluate_run(path, metrics=names, dataset=dataset, tier=tier, **options)
     elif dataset is None:
         raise RobbenchError(f"{path} is not a run, so say what its model was trained on, such as --dataset ci+mt.")

@@ -132,6 +132,7 @@ def _checked(batches: Iterator[Images], size: int) -> Iterator[Images]:
         if batch.shape[1:3] != (size, size):
             raise RobbenchError(
                 f"The samples are {batch.shape[2]}×{batch.shape[1]} pixels, but the data set's images are "
-                f"{size}×{size}. Resizing would change the scores: sample at that size, or choose a matching data set."
+                f"{size}×{size}. Resizing would change the scores: sample at that size, or give the folder of a "
+                "data set built with `robbench build-data --size`."
             )
         yield batch

@@ -16,12 +16,13 @@ from .pictures import mix
 def evaluate(tmp_path, monkeypatch, dataset):
     monkeypatch.chdir(tmp_path)
     np.save("samples.npy", mix(discs=30, bars=10) / 127.5 - 1)
+    (tmp_path / "data").symlink_to(dataset.path)
     app = typer.Typer()
     app.command()(evaluate_command)
     return lambda line: CliRunner().invoke(app, line, catch_exceptions=False).stdout
 
 
-GOOD = "samples.npy --dataset discs+bars@10 --value-range -1,1"
+GOOD = "samples.npy --dataset ./data --value-range -1,1"
 
 
 def test_json_table_and_verdicts_agree(evaluate, tmp_path):
