@@ -1,4 +1,5 @@
 import shutil
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -8,7 +9,7 @@ from PIL import Image
 from robbench.benchmark.scoring import caveats, extractors
 from robbench.benchmark.scoring.evaluate import check_metrics, evaluate_samples, quick_scores
 from robbench.benchmark.scoring.weights import Weights
-from robbench.benchmark.tiers import Tier
+from robbench.benchmark.tiers import get_tier
 from robbench.corruptions.dataset import Dataset
 from robbench.errors import RobbenchError
 from robbench.leaderboard.scores import Evaluation
@@ -146,7 +147,7 @@ def test_surplus_samples_are_chosen_at_random_and_not_from_the_front(dataset, tm
 
 
 def test_only_the_tiers_count_of_lossless_samples_is_ranked(dataset, tmp_path, monkeypatch):
-    monkeypatch.setattr(caveats, "get_tier", lambda name: Tier(name, 10, 400, "", 112))
+    monkeypatch.setattr(caveats, "get_tier", lambda name: replace(get_tier(name), samples=10))
     monkeypatch.setattr(Weights, "is_stand_in", False)
     assert evaluate_samples(mix(discs=10), dataset).evaluation.unranked == []
     few = evaluate_samples(mix(discs=2), dataset).evaluation
