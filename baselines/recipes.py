@@ -10,50 +10,80 @@ from robbench.baselines.paper_recipes import paper_recipe
 Recipe = dict[str, Any]
 
 
-def _fold(size: int) -> int:
-    """The largest fold that leaves a map of at least 16 pixels which can be halved twice."""
-    return max((fold for fold in range(1, size // 16 + 1) if size % (4 * fold) == 0), default=1)
+def _fold(size: int, side: int, multiple: int) -> int:
+    """The largest fold that leaves a map of at least `side` pixels, and a multiple of `multiple`."""
+    return max((fold for fold in range(1, size // side + 1) if size % (multiple * fold) == 0), default=1)
 
 
 def _tiny(size: int) -> Recipe:
-    fold = _fold(size)
+    """Few, wide layers on a small map: on a CPU the number of operations costs as much as their arithmetic."""
+    fold = _fold(size, side=8, multiple=2)
     return {
         "generator": GeneratorConfig(
-            width=16,
-            multipliers=(1, 2, 2),
+            width=32,
+            multipliers=(1,),
             blocks=1,
             attention_sides=(),
             middle_attention=False,
             input_pyramid=False,
             resampling="box",
             fold=fold,
+            pooled_input=True,
             latent=32,
             style_width=64,
             style_layers=1,
         ),
         "discriminator": DiscriminatorConfig(
-            width=16, multipliers=(2, 4), full_size_blocks=0, resampling="box", fold=fold, time_width=64
+            width=32,
+            multipliers=(1, 2),
+            full_size_blocks=0 if size // fold % 4 == 0 else 1,
+            silent_head=False,
+            resampling="box",
+            fold=fold,
+            time_width=64,
         ),
-        "images": 128_000,
-        "batch_size": 64,
-        "generator_lr": 1e-3,
-        "discriminator_lr": 1e-3,
+        "images": 102_400,
+        "batch_size": 32,
+        "generator_lr": 3e-3,
+        "discriminator_lr": 3e-3,
         "final_lr": 5e-5,
-        "ema_decay": 0.995,
-        "timesteps": 4,
-        "r1_gamma": 1.0,
+        "ema_decay": 0.99,
+        "timesteps": 2,
+        "r1_gamma": 0.1,
     }
 
 
 def _small(size: int) -> Recipe:
-    return _tiny(size)
+    """The published design at half its width, on a 16-pixel map."""
+    fold = _fold(size, side=16, multiple=4)
+    return {
+        "generator": GeneratorConfig(
+            width=64, multipliers=(1, 2, 2), blocks=1, attention_sides=(), fold=fold, style_width=128, style_layers=2
+        ),
+        "discriminator": DiscriminatorConfig(width=64, multipliers=(1, 2, 4), fold=fold, time_width=128),
+        "images": 4_096_000,
+        "batch_size": 128,
+        "generator_lr": 4e-4,
+        "discriminator_lr": 3e-4,
+        "ema_decay": 0.999,
+        "timesteps": 2,
+        "r1_gamma": 0.1,
+    }
 
 
-_OWN: dict[tuple[str, str], Recipe] = {}
+def _own(method: str, task: Task, shared: Recipe) -> Recipe:
+    tiny = task.tier == "tiny"
+    if method == "uotm":
+        return {"r1_gamma": 0.2, "r1_every": 4}
+    if method == "robustgan":
+        return {"generator_every": 2, "weigher_width": 8 if tiny else 32, "weigher_after": 100}
+    if method == "ddpm":
+        return {"beta1": 0.9, "beta2": 0.99, "clip_norm": 1.0, "target": "clean", "sampling_steps": 50}
+    return {}
 
 
 def recipe(method: str, task: Task) -> Recipe:
     if task.tier == "paper":
         return paper_recipe(method, task)
     shared = _tiny(task.size) if task.tier == "tiny" else _small(task.size)
-    return shared | _OWN.get((task.tier, method), {})
+    return shared | _own(method, task, shared)

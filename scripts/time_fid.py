@@ -80,18 +80,6 @@ def compare(root: Path, metric: str, count: int, size: int, pretrained: bool) ->
     print(f"speed-up, nothing cached: {(loading + real_seconds + sample_seconds + distance) / cold:.2f}")
     print(f"speed-up, reference known: {(sample_seconds + distance) / warm:.2f}")
     print(f"speed-up, leaving out clean-fid's distance: {sample_seconds / warm:.2f}", flush=True)
-    if device.type == "cuda":
-        time_layouts(files["inception"], device)
-
-
-def time_layouts(path: Path, device: torch.device) -> None:
-    for layout in (torch.contiguous_format, torch.channels_last):
-        pixels = torch.rand(125, 3, 299, 299, device=device).contiguous(memory_format=layout)
-        for finish in (torch.jit.freeze, torch.jit.optimize_for_inference):
-            with exact_float32(device), torch.jit.optimized_execution(False):
-                layers = finish(torch.jit.load(path).layers.eval().to(device, memory_format=layout))
-                timed(f"first 125, {layout}, {finish.__name__}", lambda n=layers, x=pixels: n(x).cpu())
-                timed("  next 500", lambda n=layers, x=pixels: [n(x) for _ in range(4)][-1].cpu())
 
 
 def main() -> None:

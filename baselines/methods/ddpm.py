@@ -17,8 +17,7 @@ ALPHA_BAR = (1 - torch.linspace(1e-4, 0.02, LEVELS, dtype=torch.float64)).cumpro
 class DDPMConfig(Config):
     generator: GeneratorConfig = GeneratorConfig(latent=0)
     generator_lr: PositiveFloat = 2e-4
-    # A narrow network cannot pass the noise through exactly, so small ones predict v = √ᾱ·ε − √(1−ᾱ)·x_0.
-    target: Literal["noise", "velocity"] = "noise"
+    target: Literal["noise", "clean"] = "noise"  # a narrow network cannot pass the noise through, so it predicts x_0
     loss: Literal["squared", "pseudo-huber"] = "squared"
     huber_scale: PositiveFloat = 0.1  # the root-mean-square error at which an image's loss turns linear
     sampling_steps: int = Field(LEVELS, ge=2, le=LEVELS)
@@ -52,7 +51,7 @@ class DDPM(Method):
         t, epsilon = noise.integers(LEVELS, len(clean)), noise.normal(*clean.shape)
         alpha_bar = self.alpha_bar[t][:, None, None, None]
         signal, deviation = alpha_bar.sqrt(), (1 - alpha_bar).sqrt()
-        target = epsilon if self.config.target == "noise" else signal * epsilon - deviation * clean
+        target = epsilon if self.config.target == "noise" else clean
         errors = (self.predict(signal * clean + deviation * epsilon, t, noise) - target).square().mean(dim=(1, 2, 3))
         if self.config.loss == "pseudo-huber":
             c = self.config.huber_scale
@@ -66,10 +65,7 @@ class DDPM(Method):
         x = start
         for level, now, then in zip(levels, alpha_bars, alpha_bars[1:], strict=False):
             prediction = self.predict(x, torch.full((len(x),), level, device=x.device), noise)
-            if self.config.target == "noise":
-                clean = (x - (1 - now) ** 0.5 * prediction) / now**0.5
-            else:
-                clean = now**0.5 * x - (1 - now) ** 0.5 * prediction
+            clean = prediction if self.config.target == "clean" else (x - (1 - now) ** 0.5 * prediction) / now**0.5
             beta = 1 - now / then
             x = (beta * then**0.5 * clean.clamp(-1, 1) + (1 - then) * (1 - beta) ** 0.5 * x) / (1 - now)
             x = x + (beta * (1 - then) / (1 - now)) ** 0.5 * noise.normal(*x.shape)

@@ -27,6 +27,9 @@ class GeneratorConfig(Settings):
     input_pyramid: bool = True
     resampling: Literal["fir", "box"] = "fir"
     fold: PositiveInt = 1  # each fold × fold patch becomes channels first, which divides the work by fold²
+    # The input's patches are averaged, not folded. A transport cost rewards copying the input's noise, and a small
+    # discriminator cannot stop that; a generator that never sees the fine noise cannot copy it.
+    pooled_input: bool = False
     latent: NonNegativeInt = 100
     style_width: PositiveInt = 256
     style_layers: NonNegativeInt = 4
@@ -119,11 +122,12 @@ class Pyramid(Conv):
 
 def _layers(config: GeneratorConfig, side: int) -> Iterator[nn.Module]:
     """In the order of the authors' checkpoints."""
-    colours = pyramid = 3 * config.fold**2
+    colours = 3 * config.fold**2
+    pyramid = 3 if config.pooled_input else colours
     taps, last = FILTER_TAPS[config.resampling], len(config.multipliers) - 1
     width = config.width
     kept = [width]
-    yield from (Stem(colours, width, "average"), Keep())
+    yield from (Stem(pyramid, width, "average"), Keep())
     for level, multiplier in enumerate(config.multipliers):
         for _ in range(config.blocks):
             yield Block(width, width := config.width * multiplier)
@@ -193,11 +197,16 @@ class Generator(nn.Module):
             w = z * torch.rsqrt(z.square().mean(dim=1, keepdim=True) + 1e-8)
             for layer in self.mapping:
                 w = F.silu(layer(w))
-            styles = self.styles(w).split(self.style_widths, dim=1)
             shifts = self.shifts(self.time(t) if self.time else None)
-        h = ops.current().enter(F.pixel_unshuffle(x, self.config.fold))
+        # The product is large enough to gain from autocast. The bias holds each scale's 1, so it stays exact.
+        styles = (F.linear(w, self.styles.weight) + self.styles.bias).split(self.style_widths, dim=1)
+        fold = self.config.fold
+        # Averaging divides the noise's deviation by the fold.
+        h = ops.current().enter(
+            F.avg_pool2d(x, fold) * fold if self.config.pooled_input else F.pixel_unshuffle(x, fold)
+        )
         state = Pass(iter(styles), iter(shifts), pyramid=h)
         for layer in self.layers:
             h = layer(h, state)
-        h = F.pixel_shuffle(h.to(x.dtype).contiguous(), self.config.fold)
+        h = F.pixel_shuffle(h.to(x.dtype).contiguous(), fold)
         return h.tanh() if self.bounded else h

@@ -44,7 +44,7 @@ def _rows(x: Tensor) -> Tensor:
 def _group_mean(values: Tensor) -> Tensor:
     """For each of [B, C] channels, the mean over its group."""
     grouped = values.view(len(values), group_count(values.shape[1]), -1)
-    return grouped.mean(2, keepdim=True).expand_as(grouped).flatten(1)
+    return grouped.mean(2, keepdim=True).expand_as(grouped).contiguous().view_as(values)
 
 
 class _Norm(torch.autograd.Function):

@@ -8,12 +8,11 @@ import triton
 from torch import Tensor
 
 from robbench.baselines.ops import kernels
-from robbench.baselines.ops.fused_norm import FusedNorm, channels_last
+from robbench.baselines.ops.fused_norm import FusedNorm, channels_last, tile_shape
 from robbench.baselines.ops.plain import LEAK, MERGE_SCALE, Parts, Resampling
 from robbench.baselines.ops.tuned import TunedOps
 
-# (rows, columns, depth step, warps, stages)
-PRODUCT = (128, 128, 64, 8, 3)
+PRODUCT_ROWS, PRODUCT_COLUMNS = 64, 128  # the fastest of seven tilings on an H100
 
 
 class TritonOps(TunedOps):
@@ -48,17 +47,12 @@ class TritonOps(TunedOps):
         samples, channels, side, _ = x.shape
         out_side = how.side(side)
         out = x.new_empty(samples, out_side, out_side, channels).permute(0, 3, 1, 2)
-        lanes = _lanes(channels)
-        rows = 2048 // lanes
+        rows, lanes = tile_shape(channels)
         kernels.resample[triton.cdiv(channels, lanes), triton.cdiv(out_side**2, rows), samples](
             channels_last(x), out, side, out_side, how.gain,
             CHANNELS=channels, LANES=lanes, ROWS=rows, TAPS=how.taps, UP=how.up, DOWN=how.down, PAD=how.pad,
         )  # fmt: skip
         return out
-
-
-def _lanes(channels: int) -> int:
-    return min(triton.next_power_of_2(channels), 128 if channels % 128 == 0 else 32)
 
 
 def _gated_sum(
@@ -67,8 +61,7 @@ def _gated_sum(
     """The kernel's result and, if `summed`, its sums as [B, pieces, C]."""
     x = channels_last(x)
     samples, channels, height, side = x.shape
-    lanes = _lanes(channels)
-    rows = 2048 // lanes
+    rows, lanes = tile_shape(channels)
     tiles = 8 if summed and height * side >= 8 * rows else 1
     pieces = triton.cdiv(height * side, rows * tiles)
     out = torch.empty_like(x)
@@ -133,13 +126,11 @@ class _ProjectMerge(torch.autograd.Function):
         out = torch.empty_like(h)
         channels, first = h.shape[1], parts[0].shape[1]
         rows = h.numel() // channels
-        tile_rows, lanes, step, warps, stages = PRODUCT
-        lanes = max(16, min(lanes, triton.next_power_of_2(channels)))
-        if h.element_size() > 2 or any(part.shape[1] % step for part in parts):
-            step = 32
-        kernels.project_merge[(triton.cdiv(rows, tile_rows) * triton.cdiv(channels, lanes),)](
+        lanes = max(16, min(PRODUCT_COLUMNS, triton.next_power_of_2(channels)))
+        step = 32 if h.element_size() > 2 or any(part.shape[1] % 64 for part in parts) else 64
+        kernels.project_merge[(triton.cdiv(rows, PRODUCT_ROWS) * triton.cdiv(channels, lanes),)](
             h, parts[0], parts[-1], weight, bias, out, rows, MERGE_SCALE, FIRST=first, SECOND=weight.shape[1] - first,
-            CHANNELS=channels, ROWS=tile_rows, LANES=lanes, STEP=step, num_warps=warps, num_stages=stages,
+            CHANNELS=channels, ROWS=PRODUCT_ROWS, LANES=lanes, STEP=step, num_warps=4, num_stages=3,
         )  # fmt: skip
         return out
 

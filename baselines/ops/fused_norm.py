@@ -1,37 +1,51 @@
-"""Concatenation, shift, group norm, per-sample scale and bias, and SiLU: one kernel forwards, one backwards."""
+"""Concatenation, shift, group norm, per-sample scale and bias, and SiLU, in two passes over the map each way."""
 
 import math
+from collections.abc import Iterator
 from typing import Any
 
 import torch
 import triton
 from torch import Tensor
 
-from robbench.baselines.ops import kernels
+from robbench.baselines.ops import norm_kernels
 from robbench.baselines.ops.plain import NORM_EPSILON, Parts, group_count
 
-# (channels a program, elements a tile, warps)
-FORWARD = (32, 4096, 8)
-BACKWARD = (32, 2048, 8)
+TILE_ELEMENTS = 2048
+SUM_TILES, MAP_TILES = 4, 1  # for one program
 
 
 def channels_last(x: Tensor) -> Tensor:
     return x.contiguous(memory_format=torch.channels_last)
 
 
-def _launch(kernel: Any, parts: Parts, arguments: tuple[Any, ...], tuning: tuple[int, int, int], **flags: Any) -> None:
-    samples, first, height, side = parts[0].shape
-    channels = sum(part.shape[1] for part in parts)
+def tile_shape(*widths: int) -> tuple[int, int]:
+    """Positions and channels of a tile, such that few lanes idle on maps of any of these widths."""
+    lanes = min(triton.next_power_of_2(max(widths)), max(32, math.gcd(128, *widths)))
+    return TILE_ELEMENTS // lanes, lanes
+
+
+def _launches(parts: Parts, tiles: int, silu: bool) -> Iterator[tuple[tuple[int, int, int], dict[str, Any]]]:
+    """The grid and constants of a pass over each part."""
+    samples, _, height, side = parts[0].shape
+    widths = [part.shape[1] for part in parts]
+    rows, lanes = tile_shape(*widths)
+    shared = {"channels": sum(widths), "ROWS": rows, "LANES": lanes, "TILES": tiles, "SILU": silu}
+    for index, width in enumerate(widths):
+        grid = triton.cdiv(width, lanes), triton.cdiv(height * side, rows * tiles), samples
+        yield grid, shared | {"width": width, "start": sum(widths[:index]), "positions": height * side}
+
+
+def _sums(parts: Parts, grad: Tensor | None, table: Tensor, silu: bool) -> tuple[Tensor, dict[str, int]]:
+    """[B, pieces, 2, C], and what the kernel that reads them needs to know."""
+    launches = list(_launches(parts, SUM_TILES, silu and grad is not None))
+    (_, pieces, samples), channels = launches[0][0], table.shape[2]
+    sums = table.new_empty(samples, pieces, 2, channels)
+    for part, (grid, constants) in zip(parts, launches, strict=True):
+        norm_kernels.channel_sums[grid](part, grad, table, sums, **constants)
     group = channels // group_count(channels)
-    fewest_lanes, tile, warps = tuning
-    unit = math.lcm(group, 8)  # whole groups, and whole 16-byte loads
-    lanes = max(triton.next_power_of_2(unit), min(fewest_lanes, triton.next_power_of_2(channels)))
-    width = lanes // unit * unit
-    rows = min(tile // lanes, triton.next_power_of_2(height * side))
-    kernel[triton.cdiv(channels, width), samples](
-        parts[0], parts[-1], *arguments, FIRST=first, SECOND=channels - first, GROUP=group, WIDTH=width,
-        LANES=lanes, ROWS=rows, num_warps=max(1, min(warps, rows * lanes // 256)), **flags,
-    )  # fmt: skip
+    shape = {"pieces": pieces, "positions": constants["positions"], "CHANNELS": channels, "GROUP": group}
+    return sums, shape | {"MEMBERS": triton.next_power_of_2(group)}
 
 
 class FusedNorm(torch.autograd.Function):
@@ -42,14 +56,17 @@ class FusedNorm(torch.autograd.Function):
 
     @staticmethod
     def forward(ctx: Any, scale: Tensor, bias: Tensor, shift: Tensor | None, silu: bool, *parts: Tensor) -> Parts:
-        samples, _, height, side = parts[0].shape
-        channels = scale.shape[1]
-        out = parts[0].new_empty(samples, height, side, channels).permute(0, 3, 1, 2)
-        moments = scale.new_empty(samples, 2, channels)
-        strides = scale.stride(0), 0 if shift is None else shift.stride(0)
-        arguments = scale, bias, shift, out, moments, height * side, *strides
-        _launch(kernels.norm_forward, parts, arguments, FORWARD, SILU=silu, EPSILON=NORM_EPSILON)
-        ctx.save_for_backward(scale, bias, moments, *parts)
+        samples, channels = scale.shape
+        table = scale.new_empty(samples, 5, channels)
+        sums, shape = _sums(parts, None, table, silu)
+        strides = {"style_stride": scale.stride(0), "shift_stride": 0 if shift is None else shift.stride(0)}
+        norm_kernels.solve_forward[(samples,)](
+            sums, scale, bias, shift, table, epsilon=NORM_EPSILON, **strides, **shape
+        )
+        out = parts[0].new_empty(samples, *parts[0].shape[2:], channels).permute(0, 3, 1, 2)
+        for part, (grid, constants) in zip(parts, _launches(parts, MAP_TILES, silu), strict=True):
+            norm_kernels.apply[grid](part, table, out, None, None, None, **constants)
+        ctx.save_for_backward(table, *parts)
         ctx.silu = silu
         ctx.set_materialize_grads(False)
         return (out, *parts) if shift is None else (out,)
@@ -57,14 +74,14 @@ class FusedNorm(torch.autograd.Function):
     @staticmethod
     @torch.autograd.function.once_differentiable
     def backward(ctx: Any, grad: Tensor, *skip_grads: Tensor | None) -> Any:
-        scale, bias, moments, *parts = ctx.saved_tensors
-        skips = [None if skip is None else channels_last(skip) for skip in skip_grads] or [None]
+        table, parts, grad = ctx.saved_tensors[0], ctx.saved_tensors[1:], channels_last(grad)
+        sums, shape = _sums(parts, grad, table, ctx.silu)
+        grads = torch.empty_like(table)
+        norm_kernels.solve_backward[(len(grad),)](sums, table, grads, **shape)
         part_grads = [torch.empty_like(part) for part in parts]
-        style_grads = scale.new_empty(len(scale), 3, scale.shape[1])
-        arguments = (
-            scale, bias, moments, channels_last(grad), skips[0], skips[-1], part_grads[0], part_grads[-1],
-            style_grads, grad.shape[2] * grad.shape[3], scale.stride(0),
-        )  # fmt: skip
-        _launch(kernels.norm_backward, tuple(parts), arguments, BACKWARD, SILU=ctx.silu)
-        scale_grad, bias_grad, shift_grad = style_grads.unbind(1)
+        for index, (grid, constants) in enumerate(_launches(parts, MAP_TILES, ctx.silu)):
+            skip = skip_grads[index] if skip_grads else None
+            skip = None if skip is None else channels_last(skip)
+            norm_kernels.apply[grid](parts[index], table, part_grads[index], grad, grads, skip, **constants)
+        _, _, scale_grad, bias_grad, shift_grad = grads.unbind(1)
         return scale_grad, bias_grad, None if skip_grads else shift_grad, None, *part_grads

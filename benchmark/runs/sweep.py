@@ -64,11 +64,14 @@ class RunTogether(submitit.helpers.Checkpointable):
         evaluate: bool,
         tensorboard: bool,
         card: str | None,
+        threads: int | None,
     ) -> Failures:
         # Both are read when CUDA starts. By default only 8 streams can feed a card at once.
         os.environ.setdefault("CUDA_DEVICE_MAX_CONNECTIONS", str(MAX_PER_DEVICE))
         if card is not None:
             os.environ["CUDA_VISIBLE_DEVICES"] = card
+        if threads:
+            torch.set_num_threads(threads)
         failures: Failures = {}
 
         def fail(path: Path, error: Exception) -> None:
@@ -186,10 +189,12 @@ def _execute(
     if not pending:
         return {}
     executor: submitit.Executor
+    threads = None
     if slurm is None:
         executor, idle = submitit.LocalExecutor(logs), deque[str | None](_cards(devices))
         executor.update_parameters(timeout_min=LOCAL_TIMEOUT_MINUTES)
         per_device = min(per_device, -(-len(pending) // len(idle)))
+        threads = max(1, torch.get_num_threads() // len(idle))
     else:
         executor, idle = _slurm_executor(logs, slurm), deque([None] * len(pending))
     waiting = deque(pending[start : start + per_device] for start in range(0, len(pending), per_device))
@@ -200,7 +205,7 @@ def _execute(
             while waiting or running:
                 while waiting and idle:
                     card, (requests, plans) = idle.popleft(), zip(*waiting.popleft(), strict=True)
-                    running[executor.submit(RunTogether(), list(requests), *options, card)] = card, list(plans)
+                    running[executor.submit(RunTogether(), list(requests), *options, card, threads)] = card, list(plans)
                 time.sleep(0.5)
                 for job, (_, group) in list(running.items()):
                     for plan in group:
@@ -209,6 +214,8 @@ def _execute(
                     if job.done():
                         failures |= _outcome(job, group)
                         idle.append(running.pop(job)[0])
+    except submitit.core.utils.FailedJobError as error:
+        raise RobbenchError(f"Slurm refused a job: {error}") from None
     finally:
         for job in running:
             job.cancel(check=False)

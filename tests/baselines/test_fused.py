@@ -40,7 +40,7 @@ def fast(request):
 
 
 # 256 + 128 and 192 + 96 have a group that straddles the two parts.
-@pytest.mark.parametrize(("widths", "side"), [((16,), 19), ((256, 128), 3), ((192, 96), 2), ((12,), 4)])
+@pytest.mark.parametrize(("widths", "side"), [((16,), 68), ((256, 128), 3), ((192, 96), 2), ((4,), 4)])
 @pytest.mark.parametrize("silu", [True, False])
 def test_norm(fast, widths, side, silu):
     parts = tuple(random(2, width, side, side) for width in widths)

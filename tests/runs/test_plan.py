@@ -1,0 +1,109 @@
+import pytest
+import torch
+from small_runs import SMALL, blobs
+
+import robbench
+from robbench import RobbenchError, Task
+from robbench.baselines.methods.rduot import RDUOT
+from robbench.baselines.networks.layers import count_parameters
+from robbench.baselines.registry import BUILT_IN
+from robbench.benchmark.runs.folder import step_count
+from robbench.benchmark.runs.plan import Request, configure, make_plan
+from robbench.benchmark.training.trainer import learning_rate
+
+TINY = Task("tiny", 32)
+
+
+def test_settings_take_text_or_values():
+    text = {
+        "generator.multipliers": "1,4",
+        "equation": "13",
+        "plain": "True",
+        "final_lr": "none",
+        "generator_lr": "1e-3",
+    }
+    values = {
+        "generator": {"multipliers": [1, 4]},
+        "equation": 13,
+        "plain": True,
+        "final_lr": None,
+        "generator_lr": 0.001,
+    }
+    config = configure(RDUOT, TINY, text)
+    assert config == configure(RDUOT, TINY, values)
+    assert (config.generator.multipliers, config.equation, config.final_lr) == ((1, 4), 13, None)
+    assert config.generator.width == configure(RDUOT, TINY, {}).generator.width
+
+
+@pytest.mark.parametrize(
+    ("settings", "message"),
+    [
+        ({"batchsize": "8"}, "Did you mean batch_size"),
+        ({"generator.widht": "8"}, "Did you mean generator.width"),
+        ({"tau": "1e-3"}, "Use cost_weight"),
+        ({"batch_size": "many"}, "batch_size='many': .*integer"),
+        ({"batch_size": "0"}, "greater than 0"),
+        ({"cost_weight": "NaN"}, "finite"),
+        ({"conjugate": "chi"}, "'softplus', 'chi2'"),
+        ({"batch_size": "64", "micro_batch": "24"}, "does not divide evenly"),
+    ],
+)
+def test_bad_settings_are_explained(dataset, settings, message):
+    with pytest.raises(RobbenchError, match=message):
+        make_plan(Request("rduot", dataset, "tiny", settings=settings))
+
+
+@pytest.mark.parametrize(
+    ("size", "inliers", "tau", "steps", "generator", "discriminator"),
+    [
+        (32, "ci", 1e-3, 351e3, 48_432_515, 12_741_633),
+        (64, "stl", 1e-4, 2.50e6, 48_432_515, 12_741_633),
+        (256, "ce", 1e-7, 901e3, 39_792_771, 27_737_217),
+        (64, "ce", 3e-4, 300e3, 58_866_211, 27_737_217),
+    ],
+)
+def test_paper_recipes_keep_the_published_values(size, inliers, tau, steps, generator, discriminator):
+    config = configure(RDUOT, Task("paper", size, inliers), {})
+    assert config.cost_weight / (3 * size**2) == pytest.approx(tau)
+    assert step_count(config.model_dump()) == pytest.approx(steps, rel=2e-3)
+    with torch.device("meta"):
+        method = RDUOT(config, size)
+    assert (count_parameters(method.generator), count_parameters(method.discriminator)) == (generator, discriminator)
+
+
+def test_paper_learning_rate_changes_once_an_epoch():
+    config, epoch = configure(RDUOT, Task("paper", 32, "ci"), {}), 195 * 256
+    assert learning_rate(config, 1.6e-4, epoch - 256) == 1.6e-4 > learning_rate(config, 1.6e-4, epoch)
+    assert learning_rate(config, 1.6e-4, 900 * epoch + 256) == pytest.approx(8.5e-5)
+    assert learning_rate(config, 1.6e-4, 1800 * epoch) == pytest.approx(1e-5)
+
+
+@pytest.mark.parametrize("tier", ["tiny", "small"])
+def test_built_in_methods_share_a_tier_and_are_ranked(tmp_path, tier):
+    dataset = robbench.build_data("bright+dark", sources=blobs(tmp_path, 32), size=32)
+    plans = {name: make_plan(Request(name, dataset, tier)) for name in BUILT_IN}
+    assert not any(plan.spec.unranked for plan in plans.values())
+    assert len({plan.config.images for plan in plans.values()}) == 1
+    adversarial = [plan.config for name, plan in plans.items() if name != "ddpm"]
+    assert len({(config.generator, config.discriminator) for config in adversarial}) == 1
+    assert plans["robustgan"].spec.recipe == "a reconstruction"
+
+
+def test_leaving_the_tier_is_recorded(dataset):
+    assert not make_plan(Request("rduot", dataset, "tiny", settings=SMALL)).spec.unranked
+    spec = make_plan(Request("rduot", dataset, "tiny", images=99, settings={"generator.width": 128})).spec
+    assert spec.recipe == "our choice, with changes to images, generator.width"
+    assert ["budget was 99" in spec.unranked[0], "parameters" in spec.unranked[1]] == [True, True]
+
+
+def test_a_paper_recipe_is_called_published_only_where_it_was(tmp_path):
+    sources = dict(zip(("ci", "mt"), blobs(tmp_path, 32).values(), strict=True))
+    narrow = {"generator.width": 4}
+    for method, scenario, origin in (
+        ("rduot", "ci+mt", "published"),
+        ("rduot", "ci+mt@10", "our"),
+        ("ddgan", "ci+mt", "our"),
+    ):
+        assert make_plan(Request(method, scenario, "paper", settings=narrow, sources=sources)).spec.recipe.startswith(
+            origin
+        )

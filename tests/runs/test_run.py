@@ -1,0 +1,155 @@
+import json
+import shutil
+import sys
+
+import numpy as np
+import pytest
+import torch
+from small_runs import GENERATOR, SMALL, as_options, blobs, command, same_weights
+
+import robbench
+from robbench import RobbenchError
+from robbench.benchmark.runs.folder import RunFolder
+from robbench.benchmark.runs.plan import Request, make_plan
+from robbench.benchmark.training.loop import Training
+from robbench.benchmark.training.trainer import Trainer
+
+
+def train(dataset, method="rduot", settings=SMALL, **options):
+    return robbench.run(
+        method, dataset, settings=settings, **{"tier": "tiny", "images": 80, "evaluate": False} | options
+    )
+
+
+def test_run_from_the_command_line(tmp_path, scorers):
+    sources = [word for name, path in blobs(tmp_path, 16).items() for word in ("--source", f"{name}={path}")]
+    words = ["run", "rduot", "--dataset", "Bright+Dark@10", *sources, "--size", 16, "--images", 160, *as_options(SMALL)]
+    done = command(*words, "--tensorboard", "--json")
+    assert done.returncode == 0, done.stderr
+    assert "seconds of training" in done.stderr
+    printed = json.loads(done.stdout)
+    folder = RunFolder(printed.pop("path"))
+    assert printed == json.loads(folder.result_file.read_text())
+    assert 0 <= printed["metrics"]["outlier_ratio"]["low"] <= printed["metrics"]["outlier_ratio"]["high"] <= 1
+    assert printed["metrics"]["fd_dinov2"]["value"] > 0
+    assert "robbench evaluate RUN --metrics fid" in printed["missing"]["fid"]
+    assert any("160 images" in reason for reason in printed["unranked"])
+    assert [point["images"] for point in printed["curve"]] == [40, 80, 120, 160]
+    assert str(tmp_path) not in folder.result_file.read_text()
+    assert folder.log()[-1].keys() >= {"step", "images", "seconds", "loss_real", "loss_generator"}
+    assert len(list(folder.snapshots.glob("*.png"))) == 4
+    assert any((folder.path / "tensorboard").iterdir())
+    page = folder.report_file.read_text()
+    assert page.count('src="data:image/') == page.count("src=") == 4
+
+
+def test_mistakes_get_one_line_and_no_traceback():
+    done = command("run", "rdout", "--dataset", "ft")
+    assert done.returncode == 1
+    assert done.stderr.startswith("error: There is no method 'rdout'. Did you mean rduot?")
+    assert done.stderr.count("\n") == 1
+
+
+def test_help_imports_nothing_heavy():
+    done = command("-X", "importtime", "-m", "robbench", "--help", prefix=[sys.executable])
+    assert "build-data" in done.stdout
+    assert not {"torch", "numpy", "pydantic"} & {line.split("|")[-1].strip() for line in done.stderr.splitlines()}
+
+
+@pytest.mark.parametrize("method", ["ddgan", "rduot", "uotm", "robustgan", "oracle", "ddpm"])
+def test_every_method_moves_towards_the_data(tmp_path, method):
+    dataset = robbench.build_data("bright+dark@10", sources=blobs(tmp_path, 32), size=32)
+    settings = GENERATOR | {"sampling_steps": 5, "generator_lr": 0.02} if method == "ddpm" else SMALL
+    done = train(dataset, method, settings | {"ema_decay": 0.5, "warmup_images": 0}, images=800)
+    assert robbench.sample(done.path, 32).mean() > 140  # an untrained generator gives 127.5, and the data 190
+
+
+def test_seed_decides_weights_and_samples(dataset, tmp_path):
+    first, again, other = (train(dataset, seed=seed, out=tmp_path / str(i)).path for i, seed in enumerate((1, 1, 2)))
+    assert same_weights(first, again)
+    assert not same_weights(first, other)
+    samples = robbench.sample(first, 300, seed=3, out=tmp_path / "samples.npz")
+    assert (samples.shape, samples.dtype) == ((300, 16, 16, 3), np.uint8)
+    assert np.array_equal(np.load(tmp_path / "samples.npz")["arr_0"], samples)
+    assert np.array_equal(robbench.sample(again, 5, seed=3), samples[:5])
+    assert not np.array_equal(robbench.sample(again, 5, seed=4), samples[:5])
+
+
+def test_a_run_leaves_the_global_random_state_alone(dataset):
+    before = torch.get_rng_state()
+    train(dataset, tier=None if not torch.cuda.is_available() else "tiny")
+    assert torch.equal(torch.get_rng_state(), before)
+
+
+def test_oracle_sees_no_outlier(dataset):
+    plan = make_plan(Request("oracle", dataset, "tiny", settings=SMALL))
+    plan.folder.path.mkdir(parents=True)
+    images = Training(plan).feed.images
+    assert len(images) == 180
+    assert images.min() >= 156
+    assert plan.spec.method.uses_clean_data
+
+
+def test_a_finished_run_is_not_done_again(dataset, quick_tier, monkeypatch):
+    first = train(dataset, evaluate=True)
+    monkeypatch.delattr(Trainer, "train_on")
+    monkeypatch.delattr("robbench.benchmark.rescoring.evaluate_samples")
+    assert train(dataset, evaluate=True) == first
+
+
+def test_rescoring_a_moved_run_adds_to_its_result(dataset, quick_tier, tmp_path):
+    first = train(dataset, evaluate=True, metrics=["outlier_ratio"])
+    moved = shutil.move(first.path, tmp_path / "moved")
+    elsewhere = shutil.move(dataset.path, tmp_path / "data")
+    with pytest.raises(RobbenchError, match="--dataset"):
+        robbench.evaluate_run(moved)
+    result = robbench.evaluate_run(moved, metrics=["fd_dinov2"], dataset=elsewhere)
+    assert list(result.metrics) == ["outlier_ratio", "fd_dinov2"]
+    assert result.metrics["outlier_ratio"] == first.result.metrics["outlier_ratio"]
+    assert RunFolder(moved).result() == result
+    assert robbench.evaluate_run(moved, metrics=["fd_dinov2"], dataset=elsewhere, count=20).samples == 20
+    assert RunFolder(moved).result() == result
+
+
+def test_a_scoring_failure_keeps_the_run(dataset, quick_tier, robbench_home, tmp_path):
+    for weights in (robbench_home / "weights").iterdir():
+        weights.write_bytes(b"cut")
+    with pytest.raises(RobbenchError, match="training is saved; score it with: robbench evaluate"):
+        train(dataset, evaluate=True, out=tmp_path / "run")
+    assert RunFolder(tmp_path / "run").is_trained()
+
+
+def test_another_config_or_data_set_is_refused(dataset, tmp_path):
+    out = train(dataset, out=tmp_path / "run").path
+    before = {path: path.read_bytes() for path in out.glob("*.*")}
+    with pytest.raises(RobbenchError, match="loss_form was released and is now paired"):
+        train(dataset, settings=SMALL | {"loss_form": "paired"}, out=out)
+    with pytest.raises(RobbenchError, match="data set was"):
+        train("bright+dark@20", size=16, out=out)
+    assert before == {path: path.read_bytes() for path in out.glob("*.*")}
+    with pytest.raises(RobbenchError, match="not empty and holds no run"):
+        train(dataset, out=tmp_path)
+
+
+def test_two_commands_cannot_share_a_run(dataset, tmp_path):
+    with RunFolder(tmp_path / "run").locked(), pytest.raises(RobbenchError, match="Another process"):
+        train(dataset, out=tmp_path / "run")
+
+
+def test_damaged_and_newer_runs_are_named(dataset):
+    folder = RunFolder(train(dataset).path)
+    folder.checkpoint_file.write_bytes(folder.checkpoint_file.read_bytes()[:-9])
+    with pytest.raises(RobbenchError, match=r"checkpoint\.safetensors is damaged"):
+        train(dataset)
+    folder.spec_file.write_text('{"format_version": 2}')
+    with pytest.raises(RobbenchError, match="newer robbench"):
+        robbench.sample(folder.path, 1)
+
+
+def test_running_out_of_memory_names_the_setting(dataset, monkeypatch):
+    def exhaust(*_):
+        raise torch.OutOfMemoryError
+
+    monkeypatch.setattr(Trainer, "train_on", exhaust)
+    with pytest.raises(RobbenchError, match="--set micro_batch=36"):
+        train(dataset, settings=SMALL | {"batch_size": 72})
