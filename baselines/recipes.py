@@ -42,14 +42,14 @@ def _tiny(size: int) -> Recipe:
             fold=fold,
             time_width=64,
         ),
-        "images": 102_400,
-        "batch_size": 32,
-        "generator_lr": 3e-3,
+        "images": 153_600,
+        "batch_size": 64,
+        "generator_lr": 4e-3,
         "discriminator_lr": 3e-3,
         "final_lr": 5e-5,
         "ema_decay": 0.99,
         "timesteps": 2,
-        "r1_gamma": 0.1,
+        "r1_gamma": 0.5,
     }
 
 
@@ -61,7 +61,7 @@ def _small(size: int) -> Recipe:
             width=64, multipliers=(1, 2, 2), blocks=1, attention_sides=(), fold=fold, style_width=128, style_layers=2
         ),
         "discriminator": DiscriminatorConfig(width=64, multipliers=(1, 2, 4), fold=fold, time_width=128),
-        "images": 4_096_000,
+        "images": 4_480_000,
         "batch_size": 128,
         "generator_lr": 4e-4,
         "discriminator_lr": 3e-4,
@@ -71,19 +71,14 @@ def _small(size: int) -> Recipe:
     }
 
 
-def _own(method: str, task: Task, shared: Recipe) -> Recipe:
-    tiny = task.tier == "tiny"
-    if method == "uotm":
-        return {"r1_gamma": 0.2, "r1_every": 4}
-    if method == "robustgan":
-        return {"generator_every": 2, "weigher_width": 8 if tiny else 32, "weigher_after": 100}
-    if method == "ddpm":
-        return {"beta1": 0.9, "beta2": 0.99, "clip_norm": 1.0, "target": "clean", "sampling_steps": 50}
-    return {}
+_OWN: dict[str, Recipe] = {
+    "uotm": {"r1_gamma": 0.2, "r1_every": 4},
+    "robustgan": {"generator_every": 2, "weigher_width": 16, "weigher_lr": 1e-3, "weigher_after": 100},
+    "ddpm": {"beta1": 0.9, "beta2": 0.99, "clip_norm": 1.0, "target": "clean", "sampling_steps": 50},
+}
 
 
 def recipe(method: str, task: Task) -> Recipe:
     if task.tier == "paper":
         return paper_recipe(method, task)
-    shared = _tiny(task.size) if task.tier == "tiny" else _small(task.size)
-    return shared | _own(method, task, shared)
+    return (_tiny(task.size) if task.tier == "tiny" else _small(task.size)) | _OWN.get(method, {})

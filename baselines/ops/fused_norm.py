@@ -12,7 +12,7 @@ from robbench.baselines.ops import norm_kernels
 from robbench.baselines.ops.plain import NORM_EPSILON, Parts, group_count
 
 TILE_ELEMENTS = 2048
-SUM_TILES, MAP_TILES = 4, 1  # for one program
+SUM_TILES, MAP_TILES = 8, 1  # for one program; the fastest of five pairs on an H100
 
 
 def channels_last(x: Tensor) -> Tensor:
