@@ -1,5 +1,6 @@
 """The `robbench` command."""
 
+import os
 import sys
 import traceback
 from typing import Annotated
@@ -34,6 +35,9 @@ def robbench(version: Annotated[bool, typer.Option("--version", help="Print the 
 
 
 def main() -> None:
+    # OpenMP reads this when torch loads. With its default, a thread spins so long for one that another program has
+    # displaced that training on a busy machine slows down many times over.
+    os.environ.setdefault("GOMP_SPINCOUNT", "10000")
     try:
         app(prog_name="robbench", max_content_width=120)
     except (RobbenchError, OSError) as error:

@@ -6,7 +6,7 @@ from typing import Annotated, Any
 
 import typer
 
-from robbench.benchmark.cli.common import JsonOption, parse_pairs, print_json
+from robbench.benchmark.cli.common import JsonOption, parse_metrics, parse_pairs, print_json
 from robbench.benchmark.scoring.metrics import METRICS, check_metrics
 from robbench.errors import RobbenchError
 
@@ -38,7 +38,7 @@ def evaluate_command(
     as_json: JsonOption = False,
 ) -> None:
     """Score a run, or anybody's samples, against the clean inliers."""
-    names = None if metrics is None else [name.strip().lower() for name in metrics.split(",") if name.strip()]
+    names = parse_metrics(metrics)
     if names is not None:
         check_metrics(names)
     if not path.exists():
@@ -46,6 +46,7 @@ def evaluate_command(
     given = {"value_range": _parse_range(value_range), "weights": parse_pairs(weights, "--weights", "SCORER=FILE")}
     options: dict[str, Any] = {name: value for name, value in {**given, "count": count}.items() if value}
 
+    from robbench.benchmark import cluster
     from robbench.benchmark.cli.tables import print_scores
     from robbench.benchmark.rescoring import evaluate_run, is_run
     from robbench.benchmark.scoring.evaluate import evaluate_samples
@@ -61,11 +62,16 @@ def evaluate_command(
     elif per_sample and per_sample.suffix.lower() != ".csv":
         raise RobbenchError(f"--per-sample writes CSV, so give a name that ends in .csv, not {per_sample}.")
     else:
-        scored = evaluate_samples(path, dataset, tier=tier or "tiny", metrics=names, **options)
+        cluster.join()
+        scored = cluster.on_leader(
+            lambda: evaluate_samples(path, dataset, tier=tier or "tiny", metrics=names, **options)
+        )
         evaluation = scored.evaluation
-        if per_sample:
+        if per_sample and cluster.rank() == 0:
             scored.write_csv(per_sample)
 
+    if cluster.rank() > 0:
+        return
     if evaluation.missing and not evaluation.metrics:
         raise RobbenchError(" ".join(dict.fromkeys(evaluation.missing.values())))
     if as_json:

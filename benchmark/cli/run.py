@@ -106,8 +106,8 @@ def sample_command(
 
 def demo_command(as_json: JsonOption = False) -> None:
     """Train DDGAN and RDUOT on clothes with 10% digits and compare them. Needs no GPU and no data set."""
-    from robbench.benchmark.cli.tables import MEANINGS, format_score
     from robbench.benchmark.demo import demo
+    from robbench.benchmark.reports.wording import MEANINGS, format_score
 
     done = demo()
     if as_json:

@@ -80,7 +80,7 @@ def sweep_command(
 
 
 def _print_cells(cells: list["Cell"], metrics: list[str]) -> None:
-    from robbench.benchmark.cli.tables import format_score
+    from robbench.benchmark.reports.wording import format_score
 
     def show(cell: "Cell", name: str) -> str:
         if not (mean := cell.metrics.get(name)):

@@ -1,1 +1,1 @@
-"""Self-contained HTML pages."""
+"""Scores for people: their wording, and self-contained HTML pages."""

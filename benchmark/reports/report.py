@@ -7,9 +7,8 @@ from typing import Any
 import jinja2
 import numpy as np
 
-from robbench.benchmark.cli.tables import MEANINGS, format_score
-from robbench.benchmark.cli.tables import _remarks as remarks
 from robbench.benchmark.reports.charts import Line, chart_url, picture_url
+from robbench.benchmark.reports.wording import MEANINGS, format_score, remarks
 from robbench.benchmark.runs.folder import RunFolder
 from robbench.benchmark.runs.settings import flatten
 from robbench.benchmark.training.meter import duration

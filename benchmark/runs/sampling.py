@@ -132,6 +132,7 @@ def sample(
         path = path.parent
     if path.is_dir():
         folder = RunFolder(path)
+        folder.spec()
         if size or timesteps:
             raise RobbenchError("A run knows its size and timesteps. Leave out --size and --timesteps.")
         if target and target.absolute() == folder.samples_file:

@@ -16,7 +16,7 @@ from robbench.benchmark.scoring.extractors import Extractor, release_networks
 from robbench.benchmark.scoring.features import reference_count
 from robbench.benchmark.scoring.judge import Judge, get_judge
 from robbench.benchmark.scoring.metrics import METRICS, VIEW_OF_METRIC, check_metrics, default_metrics
-from robbench.benchmark.scoring.samples import Batch, Generated, ValueRange, open_samples
+from robbench.benchmark.scoring.samples import Generated, ValueRange, open_samples
 from robbench.benchmark.scoring.shares import plain_share
 from robbench.benchmark.scoring.views import network_of, observe, reference_view
 from robbench.benchmark.scoring.weights import UnavailableError, WeightFiles, check_weight_files, find_weights
@@ -27,7 +27,7 @@ from robbench.corruptions.storage import atomic_path
 from robbench.errors import RobbenchError
 from robbench.leaderboard.scores import Evaluation
 
-__all__ = ["Scored", "check_metrics", "default_metrics", "evaluate_samples", "quick_scores"]
+__all__ = ["Scored", "check_metrics", "default_metrics", "evaluate_samples"]
 
 LARGE_JOB = 20_000  # from here on, the memory that idle networks hold matters more than the time to load them again
 
@@ -124,17 +124,6 @@ def evaluate_samples(
 
     add_caveats(evaluation, samples, [extractor.weights for extractor in extractors.values()], seen["checksum"])
     return Scored(evaluation, per_sample)
-
-
-def quick_scores(images: Batch, dataset: str | Path | Dataset) -> dict[str, float]:
-    """`fd_dinov2` and `outlier_ratio` of a few hundred uint8 images, for curves over training.
-
-    The distance grows as the count falls, so compare it only between equal counts.
-    """
-    dataset = get_dataset(dataset)
-    names = ["fd_dinov2", "outlier_ratio"] if dataset.outlier_sources else ["fd_dinov2"]
-    evaluation = evaluate_samples(images, dataset, tier="tiny", metrics=names).evaluation
-    return {name: score.value for name, score in evaluation.metrics.items()}
 
 
 def _prepare(

@@ -14,6 +14,7 @@ from robbench.baselines.networks.layers import use_memory_format
 from robbench.baselines.ops.cpu import CpuOps
 from robbench.baselines.ops.plain import PlainOps
 from robbench.baselines.ops.tuned import TunedOps
+from robbench.benchmark.training.machine import keep_freed_memory
 from robbench.corruptions.console import note
 from robbench.errors import RobbenchError
 
@@ -56,8 +57,11 @@ class Engine:
 
     @staticmethod
     def choose(device: torch.device, plain: bool = False) -> "Engine":
-        if plain or device.type != "cuda":
-            return Engine(device, plain, PlainOps() if plain else CpuOps())
+        if plain:
+            return Engine(device, plain, PlainOps())
+        if device.type != "cuda":
+            keep_freed_memory()
+            return Engine(device, plain, CpuOps())
         torch.cuda.set_device(device)
         training_dtype = torch.bfloat16 if torch.cuda.is_bf16_supported(including_emulation=False) else torch.float32
         # float16 has the ten mantissa bits of the TF32 convolutions that published samples were made with.

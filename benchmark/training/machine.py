@@ -1,5 +1,6 @@
-"""What a result says about the machine that made it."""
+"""The machine: what a result says about it, and how its allocator is set for training."""
 
+import ctypes
 import platform
 import re
 from pathlib import Path
@@ -7,6 +8,15 @@ from pathlib import Path
 import torch
 
 import robbench
+
+M_TRIM_THRESHOLD, M_MMAP_THRESHOLD = -1, -3  # from glibc's malloc.h
+
+
+def keep_freed_memory() -> None:
+    """Otherwise glibc hands the activations back to the system, and each step pays to fault them in again."""
+    if platform.libc_ver()[0] == "glibc":
+        ctypes.CDLL(None).mallopt(M_TRIM_THRESHOLD, 2**28)
+        ctypes.CDLL(None).mallopt(M_MMAP_THRESHOLD, 2**25)
 
 
 def hardware(device: torch.device) -> str:

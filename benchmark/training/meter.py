@@ -41,7 +41,7 @@ class Meter:
             if title not in self.tasks:
                 self.tasks[title] = self.bar.add_task(title, total=steps, completed=step)
             self.bar.update(self.tasks[title], completed=step)
-        elif now - then > LINE_SECONDS and step > earlier:
+        elif now - then > LINE_SECONDS and steps > step > earlier:
             note(
                 f"{title}: step {step:,} of {steps:,}, {duration((steps - step) * (now - then) / (step - earlier))} left"
             )

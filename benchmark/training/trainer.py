@@ -111,7 +111,10 @@ class Trainer:
             group["lr"] = group["lr"].fill_(rate) if isinstance(group["lr"], Tensor) else rate
         self._seed_step()
         if kind:
-            self.graphs.run(kind, lambda: self._update(kind)) if self.graphs else self._update(kind)
+            if self.graphs:
+                self.graphs.run(kind, lambda: self._update(kind))
+            else:
+                self._update(kind)
             self.counts[kind] += 1
         if any(self.moves_generator[index] for index in kind) and not self._generator_moved_before():
             self._average(1.0)  # the average starts at the weights after the generator's first step

@@ -27,6 +27,7 @@ if TYPE_CHECKING:
     from robbench.corruptions.build import build_data as build_data
     from robbench.corruptions.dataset import Dataset as Dataset
     from robbench.corruptions.readers import open_images as open_images
+    from robbench.corruptions.suite import build_suite as build_suite
     from robbench.errors import RobbenchError as RobbenchError
 else:
     _NAMES_BY_MODULE = {
@@ -42,6 +43,7 @@ else:
         "corruptions.build": ["build_data"],
         "corruptions.dataset": ["Dataset"],
         "corruptions.readers": ["open_images"],
+        "corruptions.suite": ["build_suite"],
         "errors": ["RobbenchError"],
     }
     _MODULE_OF = {name: module for module, names in _NAMES_BY_MODULE.items() for name in names}

@@ -1,8 +1,11 @@
+from dataclasses import replace
+
 import pytest
 from scoring.stand_in import install_stand_in
 from small_runs import blobs
 
 import robbench
+from robbench.benchmark.tiers import TIERS
 
 
 @pytest.fixture
@@ -19,8 +22,4 @@ def scorers(robbench_home):
 @pytest.fixture
 def quick_tier(monkeypatch, scorers):
     """The tiny tier with fewer samples, for tests that stay in this process."""
-    from dataclasses import replace
-
-    from robbench.benchmark.tiers import TIERS
-
     monkeypatch.setitem(TIERS, "tiny", replace(TIERS["tiny"], samples=64, snapshots=2, snapshot_samples=16))

@@ -4,6 +4,7 @@ import signal
 import socket
 import subprocess
 import sys
+from functools import partial
 
 import numpy as np
 import pytest
@@ -58,7 +59,9 @@ def free_port():
 
 def start_and_pause(arguments, tmp_path, processes=1):
     (tmp_path / "pause").touch()
-    process = subprocess.Popen(arguments, stderr=subprocess.PIPE, text=True)
+    # A shell's background jobs inherit an ignored SIGINT.
+    listen = partial(signal.signal, signal.SIGINT, signal.SIG_DFL)
+    process = subprocess.Popen(arguments, stderr=subprocess.PIPE, text=True, preexec_fn=listen)
     marks = [tmp_path / f"paused-{rank}" for rank in range(processes)]
     wait_until(lambda: all(mark.exists() and mark.read_text() for mark in marks), process)
     return process, [int(mark.read_text()) for mark in marks]

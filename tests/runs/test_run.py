@@ -60,7 +60,9 @@ def test_help_imports_nothing_heavy():
 def test_every_method_moves_towards_the_data(tmp_path, method):
     dataset = robbench.build_data("bright+dark@10", sources=blobs(tmp_path, 32), size=32)
     settings = GENERATOR | {"sampling_steps": 5, "generator_lr": 0.02} if method == "ddpm" else SMALL
-    done = train(dataset, method, settings | {"ema_decay": 0.5, "warmup_images": 0}, images=800)
+    if method != "ddpm":
+        settings = settings | {"discriminator.width": 16, "generator_lr": 0.01, "discriminator_lr": 0.01}
+    done = train(dataset, method, settings | {"ema_decay": 0.5}, images=800)
     assert robbench.sample(done.path, 32).mean() > 140  # an untrained generator gives 127.5, and the data 190
 
 

@@ -7,7 +7,7 @@ import torch
 from PIL import Image
 
 from robbench.benchmark.scoring import caveats, extractors
-from robbench.benchmark.scoring.evaluate import check_metrics, evaluate_samples, quick_scores
+from robbench.benchmark.scoring.evaluate import check_metrics, evaluate_samples
 from robbench.benchmark.scoring.weights import Weights
 from robbench.benchmark.tiers import get_tier
 from robbench.corruptions.dataset import Dataset
@@ -68,7 +68,6 @@ def test_a_clean_scenario_leaks_nothing(build):
     scored = evaluate_samples(mix(discs=50), build("discs"))
     assert scored.evaluation.metrics["outlier_ratio"].value == 0
     assert not scored.per_sample["outlier"].any()
-    assert list(quick_scores(mix(discs=50), build("discs"))) == ["fd_dinov2"]
 
 
 def test_noise_and_mush_are_neither(dataset):
