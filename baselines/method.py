@@ -18,10 +18,10 @@ class Config(Settings):
     images: PositiveInt | None = None  # the budget; None is the tier's
     batch_size: PositiveInt = 64  # over all processes
     micro_batch: PositiveInt | None = None  # the most images in one pass, to save memory
-    beta1: float = Field(0.5, ge=0, lt=1)
-    beta2: float = Field(0.9, ge=0, lt=1)
+    beta1: float = Field(default=0.5, ge=0, lt=1)
+    beta2: float = Field(default=0.9, ge=0, lt=1)
     clip_norm: PositiveFloat | None = None
-    ema_decay: float = Field(0.995, ge=0, lt=1)
+    ema_decay: float = Field(default=0.995, ge=0, lt=1)
     warmup_images: NonNegativeInt = 0
     final_lr: NonNegativeFloat | None = 1e-5  # where the cosine ends; None keeps the rates constant
     cosine_images: PositiveInt | None = None  # the cosine's length; None is the budget

@@ -106,7 +106,7 @@ def _flops(subject: Subject, plain: bool) -> tuple[float, float]:
     def count(work: Callable[[], object]) -> float:
         with FlopCounterMode(display=False) as counter, trainer.active():
             work()
-        return counter.get_total_flops() / SMALL_BATCH
+        return int(counter.get_total_flops()) / SMALL_BATCH
 
     sampler = Sampler(trainer.sampler(), engine)
     sampler.chunk_size = SMALL_BATCH

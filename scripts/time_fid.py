@@ -19,10 +19,8 @@ import torch.nn.functional as F
 
 from robbench.benchmark.cluster import local_device
 from robbench.benchmark.scoring.arrays import Images
-from robbench.benchmark.scoring.distances import frechet_distance
 from robbench.benchmark.scoring.evaluate import evaluate_samples
 from robbench.benchmark.scoring.extractors import Extractor
-from robbench.benchmark.scoring.float32 import exact_float32
 from robbench.benchmark.scoring.weights import find_weights
 from robbench.corruptions.build import build_data
 
@@ -65,12 +63,6 @@ def compare(root: Path, metric: str, count: int, size: int, pretrained: bool) ->
     extract = partial(clean_fid.features, model=model, mode=mode, device=device, workers=12 * (device.type == "cuda"))
     real, real_seconds = timed("clean-fid: the reference", partial(extract, folders[1]))
     generated, sample_seconds = timed("clean-fid: the samples", partial(extract, folders[0]))
-    if device.type == "cuda":
-        # By default PyTorch lets clean-fid's convolutions round to TF32, so agreement needs a second pass.
-        rounded, rounded_fid = generated, frechet_distance(generated, real)
-        with exact_float32(device):
-            (generated, real), _ = timed("clean-fid without TF32: both sets", lambda: [*map(extract, folders)])
-        print(f"TF32 moved its features by {np.abs(rounded - generated).max():.1e}, and gave FID {rounded_fid:.6f}")
     theirs, distance = timed("clean-fid: the distance", partial(clean_fid.distance, generated, real))
 
     first = Extractor(find_weights(scorer, files))(samples[: 500 if device.type == "cuda" else 16])

@@ -20,7 +20,7 @@ class DDPMConfig(Config):
     target: Literal["noise", "clean"] = "noise"  # a narrow network cannot pass the noise through, so it predicts x_0
     loss: Literal["squared", "pseudo-huber"] = "squared"
     huber_scale: PositiveFloat = 0.1  # the root-mean-square error at which an image's loss turns linear
-    sampling_steps: int = Field(LEVELS, ge=2, le=LEVELS)
+    sampling_steps: int = Field(default=LEVELS, ge=2, le=LEVELS)
 
 
 class DDPM(Method):

@@ -29,12 +29,12 @@ class DiscriminatorConfig(Settings):
     """The defaults are the published small variant."""
 
     width: PositiveInt = 128
-    multipliers: tuple[PositiveInt, ...] = Field((1, 2, 4, 4), min_length=1)
+    multipliers: tuple[PositiveInt, ...] = Field(default=(1, 2, 4, 4), min_length=1)
     full_size_blocks: NonNegativeInt = 1  # the blocks after these halve the side
     silent_head: bool = True  # the last convolution starts near zero
     resampling: Literal["fir", "box"] = "fir"
     fold: PositiveInt = 1
-    time_width: int = Field(256, ge=4, multiple_of=2)
+    time_width: int = Field(default=256, ge=4, multiple_of=2)
 
 
 LARGE = DiscriminatorConfig(multipliers=(2, 4, 4, 4, 4, 4), full_size_blocks=0, silent_head=False)

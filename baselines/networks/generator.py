@@ -19,8 +19,8 @@ from robbench.errors import RobbenchError
 class GeneratorConfig(Settings):
     """The defaults are the published CIFAR-10 network."""
 
-    width: int = Field(128, ge=4, multiple_of=4)
-    multipliers: tuple[PositiveInt, ...] = Field((1, 2, 2, 2), min_length=1)
+    width: int = Field(default=128, ge=4, multiple_of=4)
+    multipliers: tuple[PositiveInt, ...] = Field(default=(1, 2, 2, 2), min_length=1)
     blocks: PositiveInt = 2
     attention_sides: tuple[PositiveInt, ...] = (16,)
     middle_attention: bool = True

@@ -21,5 +21,5 @@ class Weigher(nn.Sequential):
         nn.init.ones_(last.bias)
 
     def forward(self, images: Tensor) -> Tensor:
-        scores: Tensor = super().forward(images)
+        scores: Tensor = super().forward(images)  # type: ignore[no-untyped-call]
         return scores.float().sum(dim=(1, 2, 3)).relu()

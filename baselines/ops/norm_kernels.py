@@ -2,8 +2,8 @@
 # Triton reads a kernel's annotations as its own types, so they cannot be Python's.
 """Triton kernels of the adaptive group norm. Each direction sums by channel, solves each group, and then maps.
 
-The passes over the map know nothing of groups, so their loads stay aligned whatever a group's width. A map `x` of `width`
-channels may be a part of a concatenation of `channels`, in which it begins at `start`. `table` is float32
+The passes over the map know nothing of groups, so their loads stay aligned whatever a group's size. A map `x` of
+`width` channels may be a part of a concatenation of `channels`, in which it begins at `start`. `table` is float32
 [sample, (slope, intercept, mean, inverse_std, channel_mean), channel], and the norm is SiLU(slope·x + intercept).
 """
 
@@ -23,7 +23,7 @@ def channel_sums(
     x, grad, table, sums, positions, width, start, channels,
     ROWS: tl.constexpr, LANES: tl.constexpr, TILES: tl.constexpr, SILU: tl.constexpr,
 ):  # fmt: skip
-    """Σg and Σg·x over a piece of the positions, where g is the gradient before the SiLU, or x itself going forwards."""
+    """Σg and Σg·x over a piece of the positions. g is the gradient before the SiLU or, going forwards, x itself."""
     sample = (tl.num_programs(2) - 1 - tl.program_id(2)).to(tl.int64)  # last first: those are still in cache
     lane = tl.program_id(0) * LANES + tl.arange(0, LANES)
     column, live = lane[None, :], lane[None, :] < width

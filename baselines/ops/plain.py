@@ -53,7 +53,7 @@ class Resampling:
 
 @functools.cache
 def _filter(how: Resampling, channels: int, device: torch.device, dtype: torch.dtype) -> Tensor:
-    taps = torch.tensor([math.comb(how.taps - 1, k) for k in range(how.taps)]) / 2 ** (how.taps - 1)
+    taps = torch.tensor([math.comb(how.taps - 1, k) / 2 ** (how.taps - 1) for k in range(how.taps)])
     return (how.gain * taps.outer(taps)).repeat(channels, 1, 1, 1).to(device, dtype)
 
 

@@ -48,8 +48,9 @@ class RunFolder:
 
     def check_usable(self, spec: RunSpec) -> None:
         """Refuse a folder that holds another run's work, or somebody's other files."""
+        occupied = self.path.is_file() or any(self.path.glob("[!.]*"))  # first: another process may be starting the run
         if not self.spec_file.exists():
-            if self.path.is_file() or any(self.path.glob("[!.]*")):
+            if occupied:
                 raise RobbenchError(f"{self.path} is not empty and holds no run. Choose another --out.")
         elif self.checkpoint_file.exists() or self.result_file.exists():
             stored, wanted = identity_of(self.spec()), identity_of(spec)

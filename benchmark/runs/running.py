@@ -10,7 +10,7 @@ from robbench.benchmark import cluster
 from robbench.benchmark.rescoring import rescoring_command, score_run
 from robbench.benchmark.runs.folder import step_count
 from robbench.benchmark.runs.plan import Plan, Request, make_plan
-from robbench.benchmark.scoring.metrics import check_metrics, default_metrics
+from robbench.benchmark.scoring.metrics import INCEPTION_METRICS, check_metrics, default_metrics
 from robbench.benchmark.speed import estimate_seconds
 from robbench.benchmark.training.loop import Training, train
 from robbench.benchmark.training.meter import duration
@@ -78,7 +78,9 @@ def stored_result(plan: Plan, metrics: Sequence[str] | None) -> Result | None:
     wanted = set(metrics or default_metrics(plan.spec.tier))
     if plan.dataset.thinned_class is None:
         wanted.discard("thinned_share")
-    return result if result and wanted <= result.metrics.keys() | result.missing.keys() else None
+    if result and (wanted - result.metrics.keys()) <= result.missing.keys() & set(INCEPTION_METRICS):
+        return result  # only FID can wait: the result says how to fill it in
+    return None
 
 
 def finish(plan: Plan, metrics: Sequence[str] | None) -> Result:

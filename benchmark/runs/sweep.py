@@ -54,8 +54,12 @@ class Sweep:
     failures: Failures
 
 
-class RunTogether(submitit.helpers.Checkpointable):
-    """One job. On pre-emption submitit calls it again with the same arguments, which resumes its runs."""
+class RunTogether:
+    """One job: some runs that share a device."""
+
+    def checkpoint(self, *arguments: Any) -> submitit.helpers.DelayedSubmission:
+        """What submitit requeues on pre-emption. The same call resumes the runs."""
+        return submitit.helpers.DelayedSubmission(self, *arguments)
 
     def __call__(
         self,

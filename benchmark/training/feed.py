@@ -32,7 +32,7 @@ class Feed:
                 f"A batch is {batch_size} images, but there are only {len(images)}. Lower it with --set batch_size=N."
             )
         fits = device.type == "cuda" and images.nbytes < DEVICE_MEMORY_SHARE * torch.cuda.mem_get_info(device)[0]
-        self.images = torch.from_numpy(np.require(images, requirements="CW")).to(device if fits else "cpu")
+        self.images = torch.from_numpy(np.require(images, requirements=["C", "W"])).to(device if fits else "cpu")
         self.mirrorable = torch.tensor(mirrorable)
         self.mirrors = bool(mirrorable.any())
         self.batch_size, self.seed = batch_size, seed

@@ -20,6 +20,7 @@ from robbench.benchmark.training.machine import hardware, versions
 from robbench.benchmark.training.meter import Meter
 from robbench.benchmark.training.sampler import Sampler
 from robbench.benchmark.training.trainer import Trainer
+from robbench.corruptions.console import note
 from robbench.corruptions.sheets import contact_sheet
 from robbench.corruptions.storage import atomic_path
 from robbench.errors import RobbenchError
@@ -102,8 +103,9 @@ class Training:
         self.progress.seconds = round(time.monotonic() - self.started, 2)
         if self.leads:
             self.folder.append_log(self.progress.model_dump(exclude={"stretches"}) | values)
-        for name, value in values.items() if self.board else ():
-            self.board.add_scalar(name, value, self.progress.step)
+        if self.board:
+            for name, value in values.items():
+                self.board.add_scalar(name, value, self.progress.step)
 
     def _snapshot(self) -> None:
         samples = Sampler(self.trainer.sampler(), self.trainer.engine).draw(self.tier.snapshot_samples, seed=0)
@@ -145,6 +147,7 @@ def train(trainings: Sequence[Training], on_failure: Callable[[Training, Excepti
                     running.remove(training)
                     on_failure(training, error)
     if any(cluster.gather(stop.is_set())):  # also keeps the others waiting until the leader has saved
+        note("Stopped and saved. Repeat the command to resume.")
         raise KeyboardInterrupt
 
 

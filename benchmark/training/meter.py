@@ -42,7 +42,6 @@ class Meter:
                 self.tasks[title] = self.bar.add_task(title, total=steps, completed=step)
             self.bar.update(self.tasks[title], completed=step)
         elif now - then > LINE_SECONDS and steps > step > earlier:
-            note(
-                f"{title}: step {step:,} of {steps:,}, {duration((steps - step) * (now - then) / (step - earlier))} left"
-            )
+            left = (steps - step) * (now - then) / (step - earlier)
+            note(f"{title}: step {step:,} of {steps:,}, {duration(left)} left")
             self.last_line[title] = now, step

@@ -53,7 +53,8 @@ def test_slurm_gets_the_parameters(dataset, tmp_path, monkeypatch):
     """A stand-in sbatch keeps the script and refuses the job."""
     (tools := tmp_path / "bin").mkdir()
     for name in ("srun", "sbatch"):
-        script = f"import shutil, sys; shutil.copy(sys.argv[-1], {str(tmp_path / 'job.sh')!r}); sys.exit('no such partition')"
+        keep = f"shutil.copy(sys.argv[-1], {str(tmp_path / 'job.sh')!r})"
+        script = f"import shutil, sys; {keep}; sys.exit('no such partition')"
         (tools / name).write_text(f"#!{sys.executable}\n{script}\n")
         (tools / name).chmod(0o755)
     monkeypatch.setenv("PATH", str(tools))

@@ -48,9 +48,9 @@ class OnePixel(UOTM):
         return start + self.generator(4 * start).view_as(start) / 4
 
 
-def far_share(conjugate, form):
+def far_share(conjugate, form, steps=1000):
     torch.manual_seed(0)
-    steps, batch = 1000, 128
+    batch = 128
     settings = {"generator_lr": 4e-3, "discriminator_lr": 4e-3, "r1_gamma": 0, "ema_decay": 0.99, "beta1": 0}
     config = UOTM.config_class(
         conjugate=conjugate, loss_form=form, cost_weight=16, images=steps * batch, batch_size=batch, **settings
@@ -67,7 +67,7 @@ def far_share(conjugate, form):
 
 
 def test_the_linear_conjugate_keeps_the_far_cluster():
-    assert far_share("linear", "paired") == pytest.approx(0.2, abs=0.05)
+    assert far_share("linear", "paired", steps=2000) == pytest.approx(0.2, abs=0.05)
 
 
 @pytest.mark.parametrize("form", ["paired", "released"])
