@@ -16,6 +16,8 @@ class MethodIdentity(Record):
     sha256: str | None = None
     """Of the file, for a method that came from one."""
     uses_clean_data: bool = False
+    uses_pretrained: bool = False
+    """Whether a network trained on other data took part, as in `filtered`."""
 
 
 class DatasetIdentity(Record):
