@@ -1,0 +1,1 @@
+"""The second track: how far samples from one starting noise spread."""

@@ -1,0 +1,1 @@
+"""Discrete diffusion on two-dimensional toy distributions."""
