@@ -105,7 +105,7 @@ class Discriminator(nn.Module):
         op = ops.current()
         with full_precision(y):
             shifts = self.shifts(self.time(t) if self.time else None)
-        h = op.enter(F.pixel_unshuffle(y if noisier is None else torch.cat([y, noisier], dim=1), self.fold))
+        h = op.enter(y if noisier is None else torch.cat([y, noisier], dim=1), self.fold)
         h = op.project(h, self.stem.weight, self.stem.bias)
         for block, shift in zip(self.blocks, shifts, strict=True):
             h = block(h, shift)

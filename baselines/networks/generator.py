@@ -200,13 +200,11 @@ class Generator(nn.Module):
             shifts = self.shifts(self.time(t) if self.time else None)
         # The product is large enough to gain from autocast. The bias holds each scale's 1, so it stays exact.
         styles = (F.linear(w, self.styles.weight) + self.styles.bias).split(self.style_widths, dim=1)
-        fold = self.config.fold
+        op, fold = ops.current(), self.config.fold
         # Averaging divides the noise's deviation by the fold.
-        h = ops.current().enter(
-            F.avg_pool2d(x, fold) * fold if self.config.pooled_input else F.pixel_unshuffle(x, fold)
-        )
+        h = op.enter(F.avg_pool2d(x, fold) * fold) if self.config.pooled_input else op.enter(x, fold)
         state = Pass(iter(styles), iter(shifts), pyramid=h)
         for layer in self.layers:
             h = layer(h, state)
-        h = F.pixel_shuffle(h.to(x.dtype).contiguous(), fold)
+        h = op.leave(h.to(x.dtype), fold)
         return h.tanh() if self.bounded else h

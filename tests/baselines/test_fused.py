@@ -1,4 +1,4 @@
-"""The Triton kernels against the plain operations: on a GPU where there is one, or else in Triton's interpreter."""
+"""The fast operations against the plain ones. Without a GPU, the Triton kernels run in Triton's interpreter."""
 
 import pytest
 import torch
@@ -33,7 +33,7 @@ def assert_agree(compute, inputs, fast):
         assert (actual - expected).norm() <= TOLERANCE * expected.norm() + 1e-5
 
 
-@pytest.fixture(params=[TunedOps, CpuOps, TritonOps])
+@pytest.fixture(params=[TunedOps, TritonOps, *([CpuOps] if DEVICE == "cpu" else [])])
 def fast(request):
     torch.manual_seed(0)
     return request.param
@@ -65,6 +65,19 @@ def test_shifted_norm(fast, shape):
 def test_resampling(fast, how):
     x = random(2, 40, 6, 6)
     assert_agree(lambda op: [op.resample(x, how)], [x], fast)
+
+
+# Sides of less than a tile, of whole tiles, of a part of a tile more, and beyond what Winograd's method is used for.
+@pytest.mark.parametrize("side", [1, 2, 3, 8, 7, 32, 36])
+def test_convolution(fast, side):
+    inputs = x, weight, bias = random(3, 8, side, side), random(12, 8, 3, 3), random(12)
+    assert_agree(lambda op: [op.conv(x, weight, bias)], inputs, fast)
+
+
+@pytest.mark.parametrize("fold", [1, 4])
+def test_folding(fast, fold):
+    x = random(2, 3, 8, 8)
+    assert_agree(lambda op: [op.enter(x, fold), op.leave(op.enter(x, fold), fold)], [x], fast)
 
 
 def test_merges(fast):
