@@ -7,9 +7,17 @@ from robbench.baselines.methods.ddgan import DDGAN
 from robbench.baselines.methods.ddpm import DDPM
 from robbench.baselines.methods.rduot import RDUOT
 from robbench.baselines.methods.robustgan import RobustGAN
+from robbench.baselines.methods.tauldr import TauLDR
 from robbench.baselines.methods.uotm import UOTM
 
-BUILT_IN: dict[str, type[Method]] = {"ddgan": DDGAN, "rduot": RDUOT, "uotm": UOTM, "robustgan": RobustGAN, "ddpm": DDPM}
+BUILT_IN: dict[str, type[Method]] = {
+    "ddgan": DDGAN,
+    "rduot": RDUOT,
+    "uotm": UOTM,
+    "robustgan": RobustGAN,
+    "ddpm": DDPM,
+    "tauldr": TauLDR,
+}
 ENTRY_POINTS = "robbench.methods"
 
 

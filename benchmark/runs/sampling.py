@@ -1,8 +1,11 @@
 """Samples from a run, or from the authors' checkpoints."""
 
 import functools
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
+from typing import TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
@@ -11,7 +14,10 @@ from pydantic import ValidationError
 from robbench.baselines.authors import open_checkpoint
 from robbench.baselines.method import Method
 from robbench.baselines.methods.ddgan import DDGAN
+from robbench.baselines.methods.tauldr import TauLDR
 from robbench.baselines.methods.uotm import UOTM
+from robbench.baselines.tauldr.checkpoint import OtherFileError, load_tauldr
+from robbench.baselines.tauldr.leaping import SamplerName
 from robbench.benchmark import cluster
 from robbench.benchmark.runs.folder import RunFolder, save_arrays
 from robbench.benchmark.runs.methods import find_method, recall_method
@@ -21,6 +27,8 @@ from robbench.benchmark.training.sampler import Sampler
 from robbench.benchmark.training.trainer import under
 from robbench.corruptions.console import note, progress_bar
 from robbench.errors import RobbenchError
+
+Job = TypeVar("Job")
 
 MAX_SAMPLE_BYTES = 64 * 2**30
 
@@ -41,7 +49,13 @@ def load_method(run: Path | str, method: str | None = None) -> Method:
 
 
 def _from_authors(path: Path, size: int | None, timesteps: int | None) -> Method:
-    checkpoint = open_checkpoint(path, size)
+    try:
+        checkpoint = open_checkpoint(path, size)
+    except RobbenchError as not_a_gan:
+        try:
+            return load_tauldr(path, size).sampling(steps=timesteps)
+        except OtherFileError:
+            raise not_a_gan from None
     generator, timesteps = checkpoint.generator, timesteps or checkpoint.timesteps
     if generator.time and not timesteps:
         raise RobbenchError(
@@ -64,6 +78,8 @@ class Model:
     size: int | None = None
     timesteps: int | None = None
     method: str | None = None
+    sampler: SamplerName | None = None  # these two replace a τLDR's own
+    steps: int | None = None
 
 
 @functools.lru_cache(maxsize=1)
@@ -72,6 +88,8 @@ def _sampler(model: Model) -> Sampler:
         method = load_method(model.path, model.method)
     else:
         method = _from_authors(model.path, model.size, model.timesteps)
+    if isinstance(method, TauLDR):
+        method.sampling(model.sampler, model.steps)
     engine = Engine.choose(cluster.local_device(), method.config.plain)
     return Sampler(engine.place(method), engine)
 
@@ -81,28 +99,53 @@ def _chunk(job: tuple[Model, int, int]) -> NDArray[np.uint8]:
     return _sampler(model).chunk(seed, index)
 
 
+def _repeated(job: tuple[Model, int, int, int, int]) -> NDArray[np.uint8]:
+    model, *position = job
+    return _sampler(model).repeated(*position)
+
+
 def _release(_: object) -> None:
     _sampler.cache_clear()
 
 
+@contextmanager
+def _loaded(model: Model, count: int) -> Iterator[Sampler]:
+    try:
+        sampler = _sampler(model)
+        most = MAX_SAMPLE_BYTES // (3 * sampler.method.size**2)
+        if not 0 < count <= most:
+            raise RobbenchError(f"Ask for 1 to {most:,} samples, not {count:,}.")
+        yield sampler
+    finally:
+        cluster.spread(_release, range(cluster.process_count()))
+
+
+def _fill(samples: NDArray[np.uint8], draw: Callable[[Job], NDArray[np.uint8]], jobs: Sequence[Job]) -> None:
+    processes, done = cluster.process_count(), 0
+    with progress_bar() as bar:
+        task = bar.add_task("Sampling", total=len(samples))
+        for first in range(0, len(jobs), processes):
+            drawn = np.concatenate(cluster.spread(draw, jobs[first : first + processes]))[: len(samples) - done]
+            samples[done : done + len(drawn)] = drawn
+            done += len(drawn)
+            bar.update(task, completed=done)
+
+
 def draw_samples(model: Model, count: int, seed: int) -> NDArray[np.uint8]:
     """Only the leader calls this; the other processes draw their share of the chunks."""
-    processes = cluster.process_count()
-    try:
-        size, chunk_size = _sampler(model).method.size, _sampler(model).chunk_size
-        if not 0 < count * size * size * 3 <= MAX_SAMPLE_BYTES:
-            raise RobbenchError(f"Ask for 1 to {MAX_SAMPLE_BYTES // (size * size * 3):,} samples, not {count:,}.")
-        samples = np.empty((count, size, size, 3), np.uint8)
-        chunks = range(-(-count // chunk_size))
-        with progress_bar() as bar:
-            task = bar.add_task("Sampling", total=count)
-            for first in chunks[::processes]:
-                drawn = cluster.spread(_chunk, [(model, seed, index) for index in chunks[first : first + processes]])
-                rows = samples[first * chunk_size : (first + processes) * chunk_size]
-                rows[:] = np.concatenate(drawn)[: len(rows)]
-                bar.advance(task, len(rows))
-    finally:
-        cluster.spread(_release, range(processes))
+    with _loaded(model, count) as sampler:
+        samples = np.empty((count, sampler.method.size, sampler.method.size, 3), np.uint8)
+        _fill(samples, _chunk, [(model, seed, index) for index in range(-(-count // sampler.chunk_size))])
+    return samples
+
+
+def draw_repeats(model: Model, starts: int, repeats: int, seed: int) -> NDArray[np.uint8]:
+    """As `draw_samples`, but [start, repeat, S, S, 3]: the repeats differ only in the randomness after the start."""
+    with _loaded(model, starts * repeats) as sampler:
+        samples = np.empty((starts, repeats, sampler.method.size, sampler.method.size, 3), np.uint8)
+        together = max(1, sampler.chunk_size // repeats)
+        counts = [min(together, starts - first) for first in range(0, starts, together)]
+        _fill(samples, _repeated, [(model, seed, index, count, repeats) for index, count in enumerate(counts)])
     return samples
 
 

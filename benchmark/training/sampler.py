@@ -6,9 +6,18 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from robbench.baselines.method import Method, Noise
+from robbench.baselines.methods.tauldr import TauLDR
 from robbench.benchmark.training.engine import Engine, derived_seed
 from robbench.benchmark.training.feed import to_pixels
 from robbench.errors import RobbenchError
+
+
+def _chunk_size(method: Method, on_gpu: bool) -> int:
+    side = method.side if isinstance(method, TauLDR) else method.size
+    if isinstance(method, TauLDR) and not on_gpu:
+        # Sized by the values that a step weighs: the published model takes a CPU minutes over each image.
+        return max(1, min(256, 10 * 256 * 32**2 // (method.config.process.levels * side**2)))
+    return max(1, (2**20 if on_gpu else 2**16) // side**2)
 
 
 class Sampler:
@@ -16,24 +25,33 @@ class Sampler:
 
     def __init__(self, method: Method, engine: Engine) -> None:
         self.method, self.engine = method, engine
-        self.chunk_size = max(1, (2**20 if engine.device.type == "cuda" else 2**16) // method.size**2)
+        self.chunk_size = _chunk_size(method, on_gpu=engine.device.type == "cuda")
         self.noise = Noise(torch.Generator(engine.device))
 
     def chunk(self, seed: int, index: int) -> NDArray[np.uint8]:
-        for dtype in dict.fromkeys([self.engine.sampling_dtype, torch.float32]):  # float16 can overflow
-            images = self._draw(derived_seed(seed, "sample", index), dtype)
-            if images.isfinite().all():
-                return to_pixels(images).cpu().numpy()
-        raise RobbenchError("The model's samples are not finite. Train it again with lower learning rates.")
+        return self._finite(derived_seed(seed, "sample", index), self.chunk_size, repeats=1)
+
+    def repeated(self, seed: int, index: int, starts: int, repeats: int) -> NDArray[np.uint8]:
+        """[start, repeat, S, S, 3]. The starts are drawn first, so samplers that share a network also share them."""
+        images = self._finite(derived_seed(seed, "repeat", index), starts, repeats)
+        return images.reshape(starts, repeats, *images.shape[1:])
 
     def draw(self, count: int, seed: int) -> NDArray[np.uint8]:
         return np.concatenate([self.chunk(seed, index) for index in range(-(-count // self.chunk_size))])[:count]
 
-    def _draw(self, seed: int, dtype: torch.dtype) -> Tensor:
+    def _finite(self, seed: int, starts: int, repeats: int) -> NDArray[np.uint8]:
+        for dtype in dict.fromkeys([self.engine.sampling_dtype, torch.float32]):  # float16 can overflow
+            images = self._draw(seed, starts, repeats, dtype)
+            if images.isfinite().all():
+                return to_pixels(images).cpu().numpy()
+        raise RobbenchError("The model's samples are not finite. Train it again with lower learning rates.")
+
+    def _draw(self, seed: int, starts: int, repeats: int, dtype: torch.dtype) -> Tensor:
         self.noise.generator.manual_seed(seed)
         with torch.no_grad(), self.engine.computing(dtype):
-            images = self.method.sample(self.method.start(self.chunk_size, self.noise), self.noise)
-        expected = (self.chunk_size, 3, self.method.size, self.method.size)
+            start = self.method.start(starts, self.noise)
+            images = self.method.sample(start.repeat_interleave(repeats, dim=0) if repeats > 1 else start, self.noise)
+        expected = (starts * repeats, 3, self.method.size, self.method.size)
         if images.shape != expected:
             raise RobbenchError(f"The method's `sample` gave the shape {tuple(images.shape)}. It must give {expected}.")
         return images

@@ -24,7 +24,8 @@ def test_steps_are_finite_and_move_the_generator(method, size, inliers):
     config = configure(BUILT_IN[method], Task("paper", size, inliers), {} if ON_GPU else {"batch_size": 2})
     trainer = Subject(BUILT_IN[method], config, size).trainer(Engine.choose(local_device()))
     with trainer.active():
-        last_layer = trainer.method.generator.layers[-1].weight
+        generator = trainer.method.generator
+        last_layer = (generator.head if method == "tauldr" else generator.layers[-1]).weight
         before = last_layer.detach().clone()
         for _ in range(4 if ON_GPU else 2):
             trainer.train_on(trainer.pixels)

@@ -1,0 +1,116 @@
+"""τLDR: a discrete diffusion in continuous time, whose one network serves three samplers."""
+
+from typing import Any, Self
+
+import torch
+import torch.nn.functional as F
+from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveFloat, PositiveInt, ValidationError
+from torch import Tensor
+
+from robbench.baselines.method import Batch, Config, Losses, Method, Noise, Phase, Task
+from robbench.baselines.networks.layers import full_precision
+from robbench.baselines.tauldr.leaping import Moment, SamplerName, leap, likeliest
+from robbench.baselines.tauldr.loss import corrupt, loss_terms, rows_of_each
+from robbench.baselines.tauldr.outputs import FORMS
+from robbench.baselines.tauldr.process import EPSILON, Process, ProcessConfig
+from robbench.baselines.tauldr.recipes import recipe
+from robbench.baselines.tauldr.unet import UNet, UNetConfig
+from robbench.errors import RobbenchError
+
+
+class TauLDRConfig(Config):
+    """The defaults are the published ones."""
+
+    batch_size: PositiveInt = 128
+    beta1: float = Field(default=0.9, ge=0, lt=1)
+    beta2: float = Field(default=0.999, ge=0, lt=1)
+    clip_norm: PositiveFloat | None = 1.0
+    ema_decay: float = Field(default=0.9999, ge=0, lt=1)
+    warmup_images: NonNegativeInt = 640_000
+    final_lr: NonNegativeFloat | None = None
+
+    generator: UNetConfig = UNetConfig()
+    generator_lr: PositiveFloat = 2e-4
+    process: ProcessConfig = ProcessConfig()
+    side: PositiveInt | None = None  # of the state, if not the images': they are shrunk to it, and samples enlarged
+    nll_weight: NonNegativeFloat = 0.001  # on a mean over the positions, where the bound is a sum
+    sampler: SamplerName = "baseline"
+    sampling_steps: int = Field(default=1000, ge=2, le=100_000)
+
+
+class TauLDR(Method):
+    config_class = TauLDRConfig
+    config: TauLDRConfig
+    generator: UNet
+
+    def __init__(self, config: TauLDRConfig, size: int) -> None:
+        super().__init__(config, size)
+        self.side, self.top = config.side or size, config.process.levels - 1
+        self.process = Process(config.process)
+        self.generator = UNet(config.generator, self.side, config.process.levels)
+        self.form = FORMS[config.generator.output]
+        self.network_calls = config.sampling_steps + 1
+
+    @classmethod
+    def recipe(cls, task: Task) -> dict[str, Any]:
+        return recipe(task)
+
+    def phases(self) -> list[Phase]:
+        return [Phase("denoiser", self.generator, self.denoising_phase, self.config.generator_lr)]
+
+    def sampling(self, sampler: SamplerName | None = None, steps: int | None = None) -> Self:
+        """Switch this trained network to another sampler or number of steps."""
+        changes = {"sampler": sampler, "sampling_steps": steps}
+        given = {name: value for name, value in changes.items() if value is not None}
+        try:
+            self.config = type(self.config).model_validate(dict(self.config) | given)
+        except ValidationError as error:
+            problem = error.errors()[0]
+            raise RobbenchError(f"Bad {problem['loc'][0]}, {problem['input']!r}: {problem['msg']}.") from None
+        self.network_calls = self.config.sampling_steps + 1
+        return self
+
+    def to_levels(self, images: Tensor) -> Tensor:
+        return ((F.adaptive_avg_pool2d(images, self.side) + 1) * (self.top / 2)).round().long()
+
+    def to_images(self, levels: Tensor) -> Tensor:
+        images = levels * (2 / self.top) - 1
+        return images if self.side == self.size else F.interpolate(images, self.size, mode="bicubic").clamp(-1, 1)
+
+    def denoising_phase(self, batch: Batch) -> Losses:
+        count, earliest = len(batch.images), self.config.process.min_time
+        with full_precision(batch.images):
+            clean = self.to_levels(batch.images).flatten(1)
+            t = earliest + (1 - earliest) * batch.noise.uniform(count)
+            transitions = self.process.transition(t)
+            x = corrupt(self.process, transitions, clean, batch.noise)
+        output = self.generator(x.view(count, 3, self.side, self.side), t).flatten(1, 3)
+        with full_precision(output):
+            likelihood = rows_of_each(transitions.mT + EPSILON, x)
+            logits = self.form.logits(output, likelihood)
+            total_rate, surprise, nll = loss_terms(self.process, t, transitions, likelihood, clean, x, logits)
+        batch.logged["nll"] = nll
+        return {"bound": total_rate + surprise, "direct": self.config.nll_weight * nll}
+
+    def start(self, count: int, noise: Noise) -> Tensor:
+        uniform = noise.uniform(count, 3, self.side, self.side)
+        return torch.bucketize(uniform, self.process.prior.cumsum(dim=0)[:-1], right=True)
+
+    def step(self, x: Tensor, t: Tensor, gap: float | None, noise: Noise) -> tuple[Tensor, Tensor]:
+        """One leap back from `t` or, with no `gap`, the likeliest clean levels; and whether all was finite."""
+        output = self.generator(x, t[None]).flatten(0, 3)
+        with full_precision(output):
+            given = self.process, Moment.at(self.process, t), self.form, output, x.flatten()
+            levels = likeliest(*given) if gap is None else leap(*given, self.config.sampler, gap, noise.generator)
+        return levels.view_as(x), output.sum().isfinite()
+
+    def sample(self, start: Tensor, noise: Noise) -> Tensor:
+        earliest, steps = self.config.process.min_time, self.config.sampling_steps
+        times = torch.linspace(1, earliest, steps, device=start.device)
+        gaps = [(1 - earliest) / (steps - 1)] * (steps - 1) + [earliest, None]
+        x, finite = start, torch.ones((), dtype=torch.bool, device=start.device)
+        for t, gap in zip([*times, times[-1]], gaps, strict=True):
+            x, step_finite = self.step(x, t, gap, noise)
+            finite &= step_finite
+        # Levels cannot be NaN, so an overflow has to be passed on for the benchmark to see it.
+        return self.to_images(x).where(finite, torch.nan)
