@@ -1,5 +1,6 @@
 """The track's metrics. Samples are indexed [start, repeat, ...], and every deviation divides by the repeats."""
 
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -13,6 +14,9 @@ KERNEL_RATE = 0.1
 LARGEST_DIGIT = 255
 VALUES_AT_ONCE = 2**22
 PAIR_BLOCK = 256  # the distances between two blocks stay in cache
+
+MeanKernel = Callable[[NDArray[np.float32], NDArray[np.float32] | None], float]
+"""What `_mean_kernel` does, for a caller that has a GPU to do it on."""
 
 
 def mean_score(per_start_values: ArrayLike) -> Score:
@@ -47,7 +51,7 @@ def transport(starts: NDArray[Any], samples: NDArray[Any]) -> Score:
     return mean_score(np.abs(samples.astype(np.int64) - starts[:, None].astype(np.int64)).sum(axis=2).mean(axis=1))
 
 
-def mmd(generated_digits: NDArray[Any], reference_digits: NDArray[Any]) -> float:
+def mmd(generated_digits: NDArray[Any], reference_digits: NDArray[Any], mean_kernel: MeanKernel | None = None) -> float:
     """The unbiased estimate of the squared MMD under exp(−0.1·L1), between two arrays [sample, digit].
 
     It can be negative. The rows of each array must be independent, so give one sample from each start.
@@ -60,7 +64,8 @@ def mmd(generated_digits: NDArray[Any], reference_digits: NDArray[Any]) -> float
             raise RobbenchError(f"MMD needs digits that are whole numbers from 0 to {LARGEST_DIGIT}.")
     top = max(int(generated_digits.max()), int(reference_digits.max()), 1)
     x, y = _unary(generated_digits, top), _unary(reference_digits, top)
-    return _mean_kernel(x) + _mean_kernel(y) - 2 * _mean_kernel(x, y)
+    mean_kernel = mean_kernel or _mean_kernel
+    return mean_kernel(x, None) + mean_kernel(y, None) - 2 * mean_kernel(x, y)
 
 
 def _summed_deviations(samples: NDArray[Any]) -> NDArray[np.float64]:
@@ -74,7 +79,7 @@ def _unary(digits: NDArray[Any], top: int) -> NDArray[np.float32]:
     return np.where(digits[:, :, None] > np.arange(top), np.float32(1), np.float32(-1)).reshape(len(digits), -1)
 
 
-def _mean_kernel(x: NDArray[np.float32], y: NDArray[np.float32] | None = None) -> float:
+def _mean_kernel(x: NDArray[np.float32], y: NDArray[np.float32] | None) -> float:
     """Over all cross pairs or, with no `y`, the distinct pairs of `x`. Counting distances leaves no rounding error."""
     width, other = x.shape[1], x if y is None else y
     left = np.column_stack([-x / 2, np.full(len(x), width / 2, np.float32)])

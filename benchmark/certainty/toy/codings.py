@@ -23,6 +23,9 @@ class Coding:
     def places(self) -> NDArray[np.int64]:
         return self.levels ** np.arange(self.digits // 2 - 1, -1, -1, dtype=np.int64)
 
+    def limits(self, scale: float) -> tuple[float, float]:
+        return -scale, scale + 2
+
     def covers(self, points: Points, scale: float) -> NDArray[np.bool_]:
         cells = self._cells(points, scale)
         return np.asarray(((cells >= 0) & (cells < self._cell_count())).all(axis=-1))
@@ -54,6 +57,9 @@ class Coding:
 
 class GrayCoding(Coding):
     """A sign bit, then the reflected Gray code of a magnitude below scale + 1."""
+
+    def limits(self, scale: float) -> tuple[float, float]:
+        return -scale - 1, scale + 1
 
     def _cell_count(self) -> int:
         return int(self.places[0])
