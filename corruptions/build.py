@@ -12,6 +12,7 @@ from robbench.corruptions import limits
 from robbench.corruptions.catalog import BUILT_IN, Source, get_source
 from robbench.corruptions.console import note
 from robbench.corruptions.dataset import Dataset
+from robbench.corruptions.keep_list import images_behind
 from robbench.corruptions.manifest import FORMAT_VERSION, holds_dataset
 from robbench.corruptions.mixing import plan_mixture
 from robbench.corruptions.publishing import check_destination, publish, whole_dataset
@@ -118,9 +119,8 @@ class Builder(ExitStack):
         paths = [local_path(source, self._paths) for source in sources]
         if folder:
             check_destination(folder)
-            if within := next(
-                (path for path in paths if path and folder.resolve().is_relative_to(path.resolve())), None
-            ):
+            roots = (images_behind(path) for path in paths if path)
+            if within := next((root for root in roots if folder.resolve().is_relative_to(root.resolve())), None):
                 raise RobbenchError(f"{folder} lies inside the source {within}. Choose another --out.")
 
         # A receipt maps a request, with the state of its files, to the recipe that it led to.

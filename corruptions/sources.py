@@ -13,6 +13,7 @@ from robbench.corruptions.console import note
 from robbench.corruptions.download import downloads_allowed, fetch
 from robbench.corruptions.files import disk_file, walk
 from robbench.corruptions.forms.classic import is_classic
+from robbench.corruptions.keep_list import images_behind, is_keep_list
 from robbench.corruptions.readers import open_images
 from robbench.corruptions.storage import home, write_text
 from robbench.errors import RobbenchError
@@ -86,7 +87,9 @@ def local_path(source: Source, paths: Mapping[str, Path]) -> Path | None:
 
 
 def files_signature(path: Path) -> str:
-    """Changes whenever a file that a reader might open is added, removed or written to. It reads no content."""
+    """Changes whenever a file that a reader might open is added, removed or written to. It reads no image."""
+    if is_keep_list(path):
+        return hashlib.sha256(path.read_bytes() + files_signature(images_behind(path)).encode()).hexdigest()
     if path.is_dir():
         statuses = [(name, status) for name, _, status in walk(path)]
     else:

@@ -78,6 +78,10 @@ def _load(extractor: Extractor, device: torch.device) -> torch.nn.Module:
                 from robbench.benchmark.scoring.dinov2 import Dinov2
 
                 return Dinov2(path, extractor.pixels, LAYOUT_DEPTHS if extractor.serves_judge else ()).eval().to(device)
+            if name == "resnet18":
+                from robbench.benchmark.scoring.resnet import ResnetRows
+
+                return ResnetRows(path, extractor.pixels).to(device)
             from robbench.benchmark.scoring.inception import Inception
 
             return Inception(path, legacy=name == "inception_legacy", device=device)

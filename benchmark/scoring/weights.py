@@ -48,7 +48,11 @@ PUBLICATIONS = {
         "https://github.com/mseitzer/pytorch-fid/releases/download/fid_weights/pt_inception-2015-12-05-6726825d.pth",
         sha256="6726825d",  # torch.hub's convention puts the start of the hash in the name
     ),
+    "resnet18": Publication(  # the audit's, which no score uses
+        "resnet18.a1_in1k.safetensors", sha256="80c49dee3da4822c009c5a7fe591e9223c5a2cfcf95a4067ca4dfb5a7b89c612"
+    ),
 }
+SCORERS = [name for name in PUBLICATIONS if name != "resnet18"]
 
 
 @dataclass(frozen=True)
@@ -70,8 +74,8 @@ class Weights:
 
 def check_weight_files(files: WeightFiles) -> None:
     for name, path in files.items():
-        if name not in PUBLICATIONS:
-            raise RobbenchError(f"There is no scorer {name!r} to give weights to. Choose: {', '.join(PUBLICATIONS)}.")
+        if name not in SCORERS:
+            raise RobbenchError(f"There is no scorer {name!r} to give weights to. Choose: {', '.join(SCORERS)}.")
         if not Path(path).expanduser().is_file():
             raise RobbenchError(f"The {name} weights {path} are not a file. Give the path of the weights file itself.")
 
@@ -114,9 +118,10 @@ def _download(name: str, path: Path) -> Path:
 
 def _unavailable(name: str, cause: str) -> UnavailableError:
     publication = PUBLICATIONS[name]
+    option = f"pass `--weights {name}=FILE` to `robbench evaluate` or " if name in SCORERS else ""
     return UnavailableError(
-        f"The {name} weights {cause}. Get {publication.address}, then pass `--weights {name}=FILE` to "
-        f"`robbench evaluate` or save it as $ROBBENCH_HOME/weights/{publication.file_name}."
+        f"The {name} weights {cause}. Get {publication.address}, then {option}"
+        f"save it as $ROBBENCH_HOME/weights/{publication.file_name}."
     )
 
 

@@ -10,6 +10,8 @@ from robbench.corruptions.forms.arrays import read_npy, read_npz, shape_of
 from robbench.corruptions.forms.classic import is_classic, read_classic
 from robbench.corruptions.forms.contents import Contents, Skipped, blaming, joined, numbered
 from robbench.corruptions.forms.pictures import is_picture, read_pictures
+from robbench.corruptions.forms.selections import selected
+from robbench.corruptions.keep_list import images_behind, is_keep_list, read_keep_list
 from robbench.corruptions.manifest import holds_dataset
 from robbench.errors import RobbenchError
 
@@ -20,6 +22,9 @@ FORMS = "image files, a zip or tar of them, npy, npz, idx, CIFAR-10 or STL-10 fi
 
 
 def read_path(path: Path) -> Contents:
+    if is_keep_list(path):
+        source = images_behind(path)
+        return selected(read_path(source), read_keep_list(path), source)
     if holds_dataset(path):
         dataset = Dataset(path)
         return Contents(numbered("train", dataset.count), dataset.shard_images, dataset.labels())

@@ -1,9 +1,10 @@
-"""A small random DINOv2, hundreds of times as fast as the real one. Scores made with it are marked as unranked."""
+"""A small random DINOv2 and ResNet, many times as fast as the real ones. Scores made with them are unranked."""
 
 from functools import cache
 
 import torch
 from safetensors.torch import save
+from timm.models.resnet import BasicBlock, ResNet
 from timm.models.vision_transformer import VisionTransformer
 
 from robbench.benchmark.scoring.weights import PUBLICATIONS
@@ -20,8 +21,17 @@ def _weights():
     return save(network.state_dict())
 
 
+@cache
+def _audit_weights():
+    with torch.random.fork_rng(devices=[]):
+        torch.manual_seed(0)
+        network = ResNet(BasicBlock, (2, 2, 2, 2), num_classes=0, channels=(8, 8, 16, 8), zero_init_last=False)
+    return save(network.state_dict())
+
+
 def install_stand_in(home):
     """Put it where robbench looks first under this ROBBENCH_HOME, so that subprocesses use it too."""
     (home / "weights").mkdir(parents=True, exist_ok=True)
     for name in ("dinov2_small", "dinov2_large"):
         (home / "weights" / PUBLICATIONS[name].file_name).write_bytes(_weights())
+    (home / "weights" / PUBLICATIONS["resnet18"].file_name).write_bytes(_audit_weights())

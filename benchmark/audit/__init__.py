@@ -1,0 +1,1 @@
+"""Finds outliers in images that have no labels and no clean set."""

@@ -1,0 +1,39 @@
+"""The audit's features: cheap, unrelated to the judge's, and cached by content."""
+
+import hashlib
+from collections.abc import Iterable
+from functools import partial
+
+import numpy as np
+
+from robbench.benchmark.scoring.arrays import Features, Images, rebatch
+from robbench.benchmark.scoring.cache import Arrays, cached
+from robbench.benchmark.scoring.extractors import Extractor
+from robbench.benchmark.scoring.weights import find_weights
+from robbench.corruptions.console import progress_bar
+from robbench.corruptions.pixels import resize
+
+SIDE = 64
+PART = 1000  # cached apart, so that an interrupted extraction resumes
+
+
+def audit_extractor() -> Extractor:
+    return Extractor(find_weights("resnet18"), SIDE)
+
+
+def audit_features(images: Images | Iterable[Images], count: int | None = None) -> Features:
+    """Features of uint8 [N, H, W, 3] images of any size, or of batches of them. `count` only sizes the progress bar."""
+    if isinstance(images, np.ndarray):
+        count, images = len(images), np.split(images, range(PART, len(images), PART))
+    extractor, parts = audit_extractor(), []
+    with progress_bar() as bar:
+        task = bar.add_task("Extracting the audit's features", total=count)
+        for part in rebatch((resize(batch, SIDE) for batch in images), PART):
+            identity = [extractor.key, hashlib.sha256(part.data).hexdigest()]
+            parts.append(cached("features", identity, partial(_halved, extractor, part))["features"])
+            bar.advance(task, len(part))
+    return np.concatenate(parts, dtype=np.float32)
+
+
+def _halved(extractor: Extractor, images: Images) -> Arrays:
+    return {"features": extractor(images).astype(np.float16)}
