@@ -3,9 +3,10 @@
 import csv
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from itertools import chain
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
@@ -29,6 +30,7 @@ from robbench.leaderboard.scores import Evaluation
 
 __all__ = ["Scored", "check_metrics", "default_metrics", "evaluate_samples"]
 
+FEATURES_FORMAT = 1
 LARGE_JOB = 20_000  # from here on, the memory that idle networks hold matters more than the time to load them again
 
 
@@ -37,6 +39,15 @@ class Scored:
     evaluation: Evaluation
     per_sample: Arrays
     """A row for each scored sample; `index` is its place in the input."""
+    features: Arrays = field(default_factory=dict, repr=False)
+    """If the judge ran: its class `tokens` of the samples, their `checksums`, and the key of the `extractor`."""
+
+    def save_features(self, path: Path) -> None:
+        """Keep them for `inspect`, which would otherwise extract them again."""
+        if self.features:
+            stored: dict[str, Any] = {"format_version": FEATURES_FORMAT, **self.features}
+            with atomic_path(path) as partial:
+                np.savez(partial, **stored)
 
     def write_csv(self, path: Path) -> None:
         with atomic_path(path) as partial, partial.open("w", newline="", encoding="utf-8") as file:
@@ -123,7 +134,10 @@ def evaluate_samples(
         evaluation.metrics["copy_ratio"].floor = floor
 
     add_caveats(evaluation, samples, [extractor.weights for extractor in extractors.values()], seen["checksum"])
-    return Scored(evaluation, per_sample)
+    if not judge:
+        return Scored(evaluation, per_sample)
+    key = np.array(extractors["judge"].key)
+    return Scored(evaluation, per_sample, {"tokens": seen["tokens"], "checksums": seen["checksum"], "extractor": key})
 
 
 def _prepare(

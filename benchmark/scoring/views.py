@@ -5,7 +5,7 @@ from collections.abc import Mapping
 
 import numpy as np
 
-from robbench.benchmark.scoring.arrays import Features, Images, rebatch
+from robbench.benchmark.scoring.arrays import Features, Images, Indices, rebatch
 from robbench.benchmark.scoring.cache import Arrays
 from robbench.benchmark.scoring.extractors import Extractor, class_token, round_size
 from robbench.benchmark.scoring.features import reference_count, reference_parts
@@ -29,7 +29,7 @@ def network_of(view: str, tier: Tier) -> tuple[str, int]:
 def observe(
     samples: Samples, extractors: Mapping[str, Extractor], judge: Judge | None, *, with_thumbnails: bool
 ) -> Arrays:
-    """A row for each sample in: each view's features, the judge's findings, `thumbnails` and `checksum`."""
+    """A row for each sample in: each view's features, the judge's findings and `tokens`, `thumbnails`, `checksum`."""
     count, done = len(samples.rows), 0
     seen: Arrays = {}
     with progress_bar() as bar:
@@ -57,15 +57,19 @@ def reference_view(extractor: Extractor, dataset: Dataset, limit: int | None) ->
     return features
 
 
+def checksums(images: Images) -> Indices:
+    return np.array([zlib.crc32(image.tobytes()) for image in images])
+
+
 def _observe_batch(images: Images, extractors: Mapping[str, Extractor], judge: Judge | None) -> Arrays:
-    rows: Arrays = {"checksum": np.array([zlib.crc32(image.tobytes()) for image in images])}
+    rows: Arrays = {"checksum": checksums(images)}
     extracted: dict[tuple[Extractor, bool], Features] = {}
     for view, extractor in extractors.items():
         jpeg = view.endswith("_jpeg")
         if (extractor, jpeg) not in extracted:
             extracted[extractor, jpeg] = extractor(through_jpeg(images) if jpeg else images)
         if view == "judge" and judge:
-            rows |= judge.look(extracted[extractor, jpeg])
+            rows |= judge.look(extracted[extractor, jpeg]) | {"tokens": class_token(extracted[extractor, jpeg])}
         else:
             rows[view] = _for_distances(extractor, extracted[extractor, jpeg])
     return rows
