@@ -65,7 +65,7 @@ def score_run(
             f"{folder.path} has not finished training. Repeat its `run` command; "
             "or, to score it as it stands, use `sample` and evaluate that file."
         )
-    dataset = _own_dataset(folder) if dataset is None else get_dataset(dataset, size=spec.dataset.size)
+    dataset = own_dataset(folder) if dataset is None else get_dataset(dataset, size=spec.dataset.size)
     protocol = get_tier(tier or spec.tier)
     count = options.get("count") or protocol.samples
     own = (protocol.name, count, dataset.fingerprint) == (spec.tier, protocol.samples, spec.dataset.fingerprint)
@@ -79,13 +79,12 @@ def score_run(
         result.unranked.append("These scores are not under the run's own protocol, so result.json is unchanged.")
         return result
 
+    remedy = f" Then fill it in with: robbench evaluate RUN --metrics {','.join(result.missing)}"
+    result.missing = {name: why + remedy for name, why in result.missing.items()}
     if earlier := folder.result():
         _keep_earlier_scores(result, earlier)
     if not result.curve and (drawn := [name for name in CURVE_METRICS if name in scored.evaluation.metrics]):
         result.curve = _curve(folder, dataset, drawn, options.get("weights"))
-    if result.missing:
-        remedy = f" Then fill it in with: robbench evaluate RUN --metrics {','.join(result.missing)}"
-        result.missing = {name: why.split(" Then fill it in")[0] + remedy for name, why in result.missing.items()}
     verdicts = dict(np.load(folder.verdicts_file)) if folder.verdicts_file.exists() else {}
     save_arrays(folder.verdicts_file, **(verdicts | scored.per_sample))
     write_report([(folder, result)], folder.report_file)
@@ -97,7 +96,7 @@ def rescoring_command(folder: RunFolder) -> str:
     return f"robbench evaluate {shlex.quote(str(folder.path))}"
 
 
-def _own_dataset(folder: RunFolder) -> Dataset:
+def own_dataset(folder: RunFolder) -> Dataset:
     wanted = folder.spec().dataset
     recorded = Path(folder.dataset_file.read_text(encoding="utf-8")) if folder.dataset_file.exists() else None
     for dataset in ([Dataset(recorded)] if recorded and recorded.exists() else []) or built_datasets():

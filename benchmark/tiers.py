@@ -3,8 +3,8 @@
 from dataclasses import dataclass
 
 from robbench.errors import RobbenchError
-
-PROTOCOL_VERSION = 1
+from robbench.leaderboard.protocol import PROTOCOL_VERSION as PROTOCOL_VERSION
+from robbench.leaderboard.protocol import TIER_RULES
 
 
 @dataclass(frozen=True)
@@ -19,11 +19,11 @@ class Tier:
 
 
 TIERS = {
-    tier.name: tier
-    for tier in (
-        Tier("tiny", 2_000, 4_000, "vit_small_patch14_dinov2.lvd142m", 112, 4, 192),
-        Tier("small", 10_000, 10_000, "vit_small_patch14_dinov2.lvd142m", 112, 10, 1_000),
-        Tier("paper", 50_000, None, "vit_large_patch14_dinov2.lvd142m", 224, 20, 1_000),
+    name: Tier(name, TIER_RULES[name].samples, TIER_RULES[name].reference_images, model, pixels, *snapshots)
+    for name, model, pixels, snapshots in (
+        ("tiny", "vit_small_patch14_dinov2.lvd142m", 112, (4, 192)),
+        ("small", "vit_small_patch14_dinov2.lvd142m", 112, (10, 1_000)),
+        ("paper", "vit_large_patch14_dinov2.lvd142m", 224, (20, 1_000)),
     )
 }
 

@@ -72,6 +72,10 @@ class R1Game(Adversarial):
     @abstractmethod
     def draw(self, images: Tensor, noise: Noise) -> Contest: ...
 
+    def draw_real(self, images: Tensor, noise: Noise) -> tuple[Tensor, ...]:
+        """The real side of a draw and its condition, without the cost of generating."""
+        return (images,)
+
     @abstractmethod
     def discriminator_losses(self, real: Tensor, generated: Tensor, contest: Contest) -> Losses: ...
 
@@ -123,6 +127,10 @@ class DenoisingGame(R1Game):
         estimate = self.generate(noisier, t, noise)
         generated = self.diffusion.draw_posterior(estimate, t, noisier, noise)
         return Contest(cleaner, generated, (t, noisier), transport=(estimate, noisier))
+
+    def draw_real(self, images: Tensor, noise: Noise) -> tuple[Tensor, ...]:
+        t, cleaner, noisier = self.diffusion.draw_pair(images, noise)
+        return cleaner, t, noisier
 
     def sample(self, start: Tensor, noise: Noise) -> Tensor:
         x = start

@@ -33,3 +33,7 @@ class RDUOT(TransportGame, DenoisingGame):
         if self.config.equation == 13:
             return replace(contest, transport=(contest.generated, noisier))
         return contest
+
+    def draw_real(self, images: Tensor, noise: Noise) -> tuple[Tensor, ...]:
+        cleaner, *condition = super().draw_real(images, noise)
+        return images if self.config.equation == 15 else cleaner, *condition

@@ -51,8 +51,7 @@ class TransportGame(R1Game):
 
     def image_weights(self, images: Tensor, noise: Noise) -> Tensor:
         """Ψ*′(−r): an image that D scores far above anything G makes fades out of training."""
-        contest = self.draw(images, noise)
-        negated: Tensor = -self.discriminator(contest.real, *contest.condition).detach()
+        negated: Tensor = -self.discriminator(*self.draw_real(images, noise)).detach()
         with torch.enable_grad():
             total = CONJUGATES[self.config.conjugate](negated.requires_grad_()).sum()
         slope: Tensor = torch.autograd.grad(total, negated)[0]

@@ -26,7 +26,7 @@ class CpuOps(TunedOps):
         return as_map(patches.permute(2, 4, 0, 1, 3, 5).contiguous().flatten(3))
 
     def leave(self, h: Tensor, fold: int) -> Tensor:
-        return h.unflatten(1, (-1, fold, fold)).permute(0, 1, 4, 2, 5, 3).contiguous().flatten(4).flatten(2, 3)
+        return torch.unflatten(h, 1, (-1, fold, fold)).permute(0, 1, 4, 2, 5, 3).contiguous().flatten(4).flatten(2, 3)
 
     def conv(self, x: Tensor, weight: Tensor, bias: Tensor | None = None, stride: int = 1) -> Tensor:
         if stride != 1 or x.shape[2] > LARGEST_SIDE:
@@ -62,7 +62,7 @@ class CpuOps(TunedOps):
         if x.shape[2] > LARGEST_SIDE:
             return super().resample(x.contiguous(memory_format=self.memory_format), how)
         matrix = _resampling_matrix(how, x.shape[2], x.dtype)
-        return as_map(along_both(matrix, by_position(x)).unflatten(2, x.shape[:2]))
+        return as_map(along_both(matrix, matrix, by_position(x)).unflatten(2, x.shape[:2]))
 
 
 @functools.cache
@@ -70,7 +70,8 @@ def _resampling_matrix(how: Resampling, side: int, dtype: torch.dtype) -> Tensor
     """The filter is separable, so the image of the identity's i-th diagonal pixel is column i times its transpose."""
     with torch.inference_mode(False):
         impulses = torch.eye(side, dtype=torch.float64).diag_embed()[:, None]
-        return PlainOps().resample(impulses, how)[:, 0].diagonal(dim1=1, dim2=2).sqrt().T.contiguous().to(dtype)
+        squares: Tensor = PlainOps().resample(impulses, how)[:, 0].diagonal(dim1=1, dim2=2)
+        return squares.sqrt().T.contiguous().to(dtype)
 
 
 def _each_sample(values: Tensor, x: Tensor) -> Tensor:

@@ -1,6 +1,7 @@
 """Feature maps stored position first, [H, W, B, C], where whatever acts along H or W is one matrix product."""
 
 import functools
+from typing import NamedTuple
 
 import numpy as np
 import torch
@@ -20,10 +21,10 @@ def as_map(x: Tensor) -> Tensor:
     return x.permute(2, 3, 0, 1)
 
 
-def along_both(matrix: Tensor, x: Tensor) -> Tensor:
-    """Apply an [n, side] matrix down the columns and along the rows of [side, side, ...], to give [n, n, rest]."""
-    count, side = matrix.shape
-    return torch.bmm(matrix.expand(count, count, side), matrix.mm(x.reshape(side, -1)).view(count, side, -1))
+def along_both(down: Tensor, across: Tensor, x: Tensor) -> Tensor:
+    """Apply [n, side] matrices down the columns and across the rows of [side, side, ...], to give [n, n, rest]."""
+    count, side = down.shape
+    return torch.bmm(across.expand(count, count, side), down.mm(x.reshape(side, -1)).view(count, side, -1))
 
 
 def convolve(x: Tensor, weight: Tensor) -> Tensor:
@@ -33,11 +34,29 @@ def convolve(x: Tensor, weight: Tensor) -> Tensor:
     fast derivatives of every order, and the weight's gradient reuses the transformed input.
     """
     side, _, samples, inputs = x.shape
-    to_points, weight_to_points, from_points = _transforms(side, x.dtype)
-    points = len(weight_to_points)
-    kernels = weight_to_points.mm(weight.permute(2, 3, 1, 0).reshape(9, -1)).view(points, inputs, -1)
-    products = torch.bmm(along_both(to_points, x).view(points, -1, inputs), kernels)
-    return along_both(from_points, products).view(side, side, samples, -1)
+    plan = _winograd(side, x.dtype)
+    taps, points = weight.permute(2, 3, 1, 0).reshape(9, -1), len(plan.kernel)
+    values = along_both(*plan.to_points, x).view(plan.tiles * points, -1, inputs)  # [row of tiles · point, rest, C]
+    if values.requires_grad or taps.requires_grad:
+        products = torch.bmm(values, plan.kernel_each_row.mm(taps).view(len(values), inputs, -1))
+    else:  # writing in place, which autograd forbids, lets the rows of tiles share one copy of the kernels
+        kernels, products = plan.kernel.mm(taps).view(points, inputs, -1), x.new_empty(*values.shape[:2], len(weight))
+        for row, out in zip(values.split(points), products.split(points), strict=True):
+            torch.bmm(row, kernels, out=out)
+    return along_both(*plan.from_points, products).view(side, side, samples, -1)
+
+
+class _Winograd(NamedTuple):
+    """y = Aᵀ[(G·w) ⊙ (Bᵀ·x)] for all tiles at once, with the zero padding folded into Bᵀ.
+
+    Down a map the order is (tile, point), and across it (point, tile), so that a row of tiles is one batch of products.
+    """
+
+    tiles: int  # along a side
+    to_points: tuple[Tensor, Tensor]  # Bᵀ
+    from_points: tuple[Tensor, Tensor]  # Aᵀ
+    kernel: Tensor  # G ⊗ G
+    kernel_each_row: Tensor
 
 
 def _evaluation(points: int, coefficients: int) -> NDArray[np.float64]:
@@ -46,19 +65,20 @@ def _evaluation(points: int, coefficients: int) -> NDArray[np.float64]:
 
 
 @functools.cache
-def _transforms(side: int, dtype: torch.dtype) -> tuple[Tensor, ...]:
-    """y = Aᵀ[(G·w) ⊙ (Bᵀ·x)] for all tiles at once: Bᵀ with the zero padding folded in, G ⊗ G, and Aᵀ."""
+@torch.inference_mode(False)
+def _winograd(side: int, dtype: torch.dtype) -> _Winograd:
     tile = min(TILE, side)
     points, tiles = tile + 2, -(-side // tile)
-    to_points, from_points = np.zeros((points, tiles, tiles * tile + 2)), np.zeros((points, tiles, tiles * tile))
+    inward, outward = np.zeros((2, tiles, points, tiles * tile + 2))
     for index, first in enumerate(range(0, side, tile)):
-        to_points[:, index, first : first + points] = np.linalg.inv(_evaluation(points, points)).T
-        from_points[:, index, first : first + tile] = _evaluation(points, tile)
-    taps = _evaluation(points, 3)
-    matrices = (
-        to_points[..., 1 : side + 1].reshape(-1, side),
-        np.kron(taps.repeat(tiles, axis=0), taps),  # each row of tiles lies apart, so it has its own copy
-        from_points[..., :side].reshape(-1, side).T,
-    )
-    with torch.inference_mode(False):
-        return tuple(torch.tensor(matrix, dtype=dtype).contiguous() for matrix in matrices)
+        inward[index, :, first : first + points] = np.linalg.inv(_evaluation(points, points)).T
+        outward[index, :, first : first + tile] = _evaluation(points, tile)
+
+    def both_orders(blocks: NDArray[np.float64]) -> tuple[Tensor, Tensor]:
+        down = torch.tensor(blocks, dtype=dtype)
+        return down.flatten(0, 1), down.transpose(0, 1).flatten(0, 1)
+
+    down, across = both_orders(outward[..., :side])
+    kernel = torch.tensor(np.kron(_evaluation(points, 3), _evaluation(points, 3)), dtype=dtype)
+    from_points = down.T.contiguous(), across.T.contiguous()
+    return _Winograd(tiles, both_orders(inward[..., 1 : side + 1]), from_points, kernel, kernel.repeat(tiles, 1))

@@ -1,6 +1,7 @@
 """Options and output that several commands share."""
 
 import json
+import math
 import sys
 from contextlib import AbstractContextManager, nullcontext, redirect_stdout
 from pathlib import Path
@@ -29,6 +30,9 @@ ImagesOption = Annotated[
 MetricsOption = Annotated[str | None, typer.Option(metavar="A,B", help="Score only these metrics.")]
 NoEvalOption = Annotated[bool, typer.Option("--no-eval", help="Train only.")]
 TensorboardOption = Annotated[bool, typer.Option("--tensorboard", help="Also write TensorBoard logs.")]
+ValueRangeOption = Annotated[
+    str | None, typer.Option(metavar="BLACK,WHITE", help="The range of float samples, such as -1,1.")
+]
 
 
 def parse_pairs(pairs: list[str] | None, option: str, form: str) -> dict[str, str]:
@@ -57,13 +61,26 @@ def parse_metrics(text: str | None) -> list[str] | None:
     return None if text is None else parse_list(text.lower())
 
 
-def print_table(headings: list[str], rows: list[list[str]]) -> None:
+def parse_range(text: str | None) -> tuple[float, float] | None:
+    if text is None:
+        return None
+    try:
+        black, white = map(float, text.split(","))
+    except ValueError:
+        black = white = math.nan
+    if not -math.inf < black < white < math.inf:
+        raise RobbenchError(f"--value-range takes the values of black and white, such as -1,1 or 0,1, not {text!r}.")
+    return black, white
+
+
+def print_table(headings: list[str], rows: list[list[str]], text_columns: int = 1) -> None:
     from rich import box
     from rich.console import Console
     from rich.table import Column, Table
 
     columns = [
-        Column(heading, justify="right" if index else "left", overflow="fold") for index, heading in enumerate(headings)
+        Column(heading, justify="left" if index < text_columns else "right", overflow="fold")
+        for index, heading in enumerate(headings)
     ]
     table = Table(*columns, box=box.SIMPLE_HEAD, pad_edge=False, show_edge=False)
     for row in rows:

@@ -1,12 +1,18 @@
 """`robbench evaluate`."""
 
-import math
 from pathlib import Path
 from typing import Annotated, Any
 
 import typer
 
-from robbench.benchmark.cli.common import JsonOption, parse_metrics, parse_pairs, print_json
+from robbench.benchmark.cli.common import (
+    JsonOption,
+    ValueRangeOption,
+    parse_metrics,
+    parse_pairs,
+    parse_range,
+    print_json,
+)
 from robbench.benchmark.scoring.metrics import METRICS, check_metrics
 from robbench.errors import RobbenchError
 
@@ -20,9 +26,7 @@ def evaluate_command(
         str | None, typer.Option(help="tiny, small or paper. The default is a run's own tier, and tiny for samples.")
     ] = None,
     metrics: Annotated[str | None, typer.Option(metavar="A,B", help=f"Any of: {', '.join(METRICS)}.")] = None,
-    value_range: Annotated[
-        str | None, typer.Option(metavar="BLACK,WHITE", help="The range of float samples, such as -1,1.")
-    ] = None,
+    value_range: ValueRangeOption = None,
     weights: Annotated[
         list[str] | None,
         typer.Option(
@@ -43,7 +47,7 @@ def evaluate_command(
         check_metrics(names)
     if not path.exists():
         raise RobbenchError(f"There is no run, folder or file {path}. Check the path.")
-    given = {"value_range": _parse_range(value_range), "weights": parse_pairs(weights, "--weights", "SCORER=FILE")}
+    given = {"value_range": parse_range(value_range), "weights": parse_pairs(weights, "--weights", "SCORER=FILE")}
     options: dict[str, Any] = {name: value for name, value in {**given, "count": count}.items() if value}
 
     from robbench.benchmark import cluster
@@ -78,15 +82,3 @@ def evaluate_command(
         print_json(evaluation.model_dump(mode="json"))
     else:
         print_scores(evaluation)
-
-
-def _parse_range(text: str | None) -> tuple[float, float] | None:
-    if text is None:
-        return None
-    try:
-        black, white = map(float, text.split(","))
-    except ValueError:
-        black = white = math.nan
-    if not -math.inf < black < white < math.inf:
-        raise RobbenchError(f"--value-range takes the values of black and white, such as -1,1 or 0,1, not {text!r}.")
-    return black, white

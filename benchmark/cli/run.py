@@ -14,7 +14,9 @@ if TYPE_CHECKING:
 
 
 def run_command(
-    method: Annotated[str, typer.Argument(help="ddgan, rduot, uotm, robustgan, oracle, ddpm, or FILE.py:ClassName.")],
+    method: Annotated[
+        str, typer.Argument(help="ddgan, rduot, uotm, robustgan, ddpm, tauldr, oracle, filtered, or FILE.py:ClassName.")
+    ],
     dataset: Annotated[str, typer.Option(metavar="SCENARIO_OR_DIR", help="Such as ci+mt@5. It is built if need be.")],
     tier: common.TierOption = None,
     seed: SeedOption = 0,
@@ -79,7 +81,9 @@ def _dry_run(request: "Request", as_json: bool) -> None:
 
 
 def sample_command(
-    path: Annotated[Path, typer.Argument(metavar="RUN_OR_CHECKPOINT", help="A run, a netG_N.pth or a content.pth.")],
+    path: Annotated[
+        Path, typer.Argument(metavar="RUN_OR_CHECKPOINT", help="A run, a netG_N.pth, a content.pth or a ckpt_N.pt.")
+    ],
     count: Annotated[int, typer.Option(min=1, help="How many samples.")],
     out: Annotated[Path, typer.Option(metavar="FILE.npz", help="Its arr_0 is uint8 of shape N, H, W, C.")],
     seed: SeedOption = 0,
@@ -90,7 +94,7 @@ def sample_command(
     ] = None,
     as_json: JsonOption = False,
 ) -> None:
-    """Draw samples from a run, or from a checkpoint of the DDGAN, RDUOT or UOTM repositories."""
+    """Draw samples from a run, or from a checkpoint of the DDGAN, RDUOT, UOTM or τLDR repositories."""
     from robbench.benchmark import cluster
     from robbench.benchmark.runs.sampling import sample
 

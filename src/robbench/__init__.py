@@ -16,6 +16,11 @@ if TYPE_CHECKING:
     from robbench.baselines.method import Noise as Noise
     from robbench.baselines.method import Phase as Phase
     from robbench.baselines.method import Task as Task
+    from robbench.benchmark.board.showing import load_board as load_board
+    from robbench.benchmark.board.showing import write_site as write_site
+    from robbench.benchmark.board.submitting import submit as submit
+    from robbench.benchmark.board.submitting import submit_samples as submit_samples
+    from robbench.benchmark.board.verifying import verify_scores as verify_scores
     from robbench.benchmark.demo import demo as demo
     from robbench.benchmark.rescoring import evaluate_run as evaluate_run
     from robbench.benchmark.runs.running import run as run
@@ -29,10 +34,14 @@ if TYPE_CHECKING:
     from robbench.corruptions.readers import open_images as open_images
     from robbench.corruptions.suite import build_suite as build_suite
     from robbench.errors import RobbenchError as RobbenchError
+    from robbench.leaderboard.validation import validate_submissions as validate_submissions
 else:
     _NAMES_BY_MODULE = {
         "baselines.authors": ["load_generator"],
         "baselines.method": ["Batch", "Config", "Method", "Noise", "Phase", "Task"],
+        "benchmark.board.showing": ["load_board", "write_site"],
+        "benchmark.board.submitting": ["submit", "submit_samples"],
+        "benchmark.board.verifying": ["verify_scores"],
         "benchmark.demo": ["demo"],
         "benchmark.rescoring": ["evaluate_run"],
         "benchmark.runs.running": ["run"],
@@ -45,6 +54,7 @@ else:
         "corruptions.readers": ["open_images"],
         "corruptions.suite": ["build_suite"],
         "errors": ["RobbenchError"],
+        "leaderboard.validation": ["validate_submissions"],
     }
     _MODULE_OF = {name: module for module, names in _NAMES_BY_MODULE.items() for name in names}
     __all__ = sorted(_MODULE_OF)

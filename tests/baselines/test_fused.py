@@ -72,6 +72,9 @@ def test_resampling(fast, how):
 def test_convolution(fast, side):
     inputs = x, weight, bias = random(3, 8, side, side), random(12, 8, 3, 3), random(12)
     assert_agree(lambda op: [op.conv(x, weight, bias)], inputs, fast)
+    with torch.no_grad():
+        expected = PlainOps().conv(x, weight, bias)
+        assert (fast().conv(x, weight, bias) - expected).norm() <= TOLERANCE * expected.norm()
 
 
 @pytest.mark.parametrize("fold", [1, 4])

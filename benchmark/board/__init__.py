@@ -1,0 +1,1 @@
+"""Turns runs and samples into submissions, and checks submissions against their samples."""

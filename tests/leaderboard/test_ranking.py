@@ -1,0 +1,102 @@
+import csv
+import io
+import random
+
+import numpy as np
+import pytest
+from made_up_submissions import certainty, seeds, submission
+from scipy import stats
+
+from robbench.leaderboard import export
+from robbench.leaderboard.layout import format_rank, sheets
+from robbench.leaderboard.ranking import rank_submissions
+
+
+def ranks(submissions, own=()):
+    [table] = rank_submissions(submissions, own)
+    return {row.label: format_rank(row) for row in table.rows}
+
+
+def front(submissions):
+    return {row.label for row in rank_submissions(submissions)[0].rows if row.on_front}
+
+
+def test_a_gap_within_the_seeds_spread_is_a_tie():
+    board = seeds("a", [990, 1000, 1010]) + seeds("b", [995, 1005, 1015]) + seeds("c", [1190, 1200, 1210])
+    assert ranks(board) == {"a": "=1", "b": "=1", "c": "3"}
+
+
+@pytest.mark.parametrize("seed", range(20))
+def test_two_rows_tie_where_student_s_test_cannot_tell_them_apart(seed):
+    noise = np.random.default_rng(seed)
+    first, second = noise.normal(1000, 10, 4), noise.normal(1020, 10, 3)
+    chance = stats.ttest_ind(np.log(first), np.log(second)).pvalue
+    tied = set(ranks(seeds("a", first) + seeds("b", second)).values()) == {"=1"}
+    assert chance > 0.049 if tied else chance < 0.051  # the board compares logs of means, and not means of logs
+
+
+def test_means_have_student_s_interval():
+    values = [900, 1000, 1250]
+    mean = rank_submissions(seeds("a", values))[0].rows[0].metrics["fd_dinov2"]
+    assert (mean.low, mean.high) == pytest.approx(stats.t.interval(0.95, 2, np.mean(values), stats.sem(values)))
+
+
+def test_wild_variance_buys_no_tie():
+    assert ranks(seeds("steady", [990, 1000, 1010]) + seeds("wild", [500, 5000])) == {"steady": "1", "wild": "2"}
+
+
+def test_one_seed_is_ranked_by_the_spread_of_the_others():
+    board = seeds("a", [980, 1000, 1020])
+    assert ranks(board, seeds("mine", [1010]))["mine"] == "=1"
+    assert ranks(board, seeds("mine", [800]))["mine"] == "1"
+
+
+def test_mush_is_neither_first_nor_on_the_front():
+    board = [
+        submission("sharp", quality=900, leakage=0.08),
+        submission("robust", quality=1100, leakage=0.03),
+        submission("beaten", quality=1150, leakage=0.05),
+        submission("grey", quality=1500, leakage=0, changes={"metrics.neither_ratio.value": 1}),
+        submission("blur", quality=2500, leakage=0),
+    ]
+    assert list(ranks(board).items())[-2:] == [("grey", "4"), ("blur", "5")]
+    assert front(board) == {"sharp", "robust"}
+
+
+def test_controls_and_departures_are_listed_without_a_rank():
+    board = [
+        submission("oracle", quality=700, leakage=0, changes={"method.uses_clean_data": True}),
+        submission("long", quality=800, changes={"unranked": ["The budget was larger."]}),
+        submission("fair", quality=900),
+    ]
+    assert (ranks(board), front(board)) == ({"oracle": "–", "long": "–", "fair": "1"}, {"fair"})
+
+
+@pytest.mark.parametrize("change", [{"protocol_version": 2}, {"tier": "small"}, {"dataset.fingerprint": "1" * 64}])
+def test_unlike_results_are_never_ranked_together(change):
+    assert [len(table.rows) for table in rank_submissions([submission("a"), submission("b", changes=change)])] == [1, 1]
+
+
+def test_other_settings_make_another_row_which_says_so():
+    board = [submission("a"), submission("a", quality=2000, changes={"config.lr": 0.1})]
+    assert list(ranks(board)) == ["a [lr=0.001]", "a [lr=0.1]"]
+
+
+def test_a_collapsed_sampler_has_no_rank_for_certainty():
+    board = [certainty("baseline", 14, 2e-4), certainty("dpf", 2, 5e-4), certainty("still", 0, 9e-3)]
+    assert ranks(board) == {"made-up (still)": "–", "made-up (dpf)": "1", "made-up (baseline)": "2"}
+
+
+def test_the_order_of_the_files_changes_nothing():
+    noise = random.Random(0)
+    board = [one for name in "abcdefgh" for one in seeds(name, [noise.uniform(900, 1100) for _ in range(3)])]
+    assert export.as_data(rank_submissions(noise.sample(board, len(board)))) == export.as_data(rank_submissions(board))
+
+
+def test_names_stay_text_in_every_export():
+    tables = rank_submissions(seeds(r"=A1|<b>x_$\input{y}, 5%", [1000.5, 1001.5]))
+    [record] = csv.DictReader(io.StringIO(export.as_csv(tables)))
+    assert (record["method"], record["fd_dinov2"]) == (r"'=A1|<b>x_$\input{y}, 5%", "1001.0")
+    assert r"| =A1\|\<b\>x\_\$\\input{y}, 5% |" in export.as_markdown(sheets(tables))
+    expected = r"=A1\textbar{}\textless{}b\textgreater{}x\_\$\textbackslash{}input\{y\}, 5\% &"
+    assert expected in export.as_latex(sheets(tables))

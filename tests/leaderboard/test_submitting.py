@@ -1,0 +1,92 @@
+import getpass
+import json
+import shutil
+import socket
+import sys
+from pathlib import Path
+
+import numpy as np
+import pytest
+from made_up_submissions import save, submission
+from scoring.stand_in import install_stand_in
+from small_runs import blobs, command
+
+import robbench
+from robbench.leaderboard.files import official_submissions
+
+STORED_RUN = Path(__file__).parents[1] / "runs" / "run-v1"
+
+
+@pytest.fixture
+def run(tmp_path):
+    """The stored run, as if it were of a user's own method."""
+    folder = shutil.copytree(STORED_RUN, tmp_path / "runs" / "mine")
+    result = json.loads((folder / "result.json").read_bytes())
+    result["run"]["method"] |= {"name": "Mine", "source": "file", "sha256": "a" * 64}
+    result["run"]["config"] |= {"weights": str(tmp_path / "w.pt"), "note": "by alex on box-7"}
+    result["notes"] = [f"Files skipped: {tmp_path}"]
+    save(folder / "result.json", result)
+    return folder
+
+
+def test_a_run_s_submission_has_its_scores_and_nothing_private(run, tmp_path, monkeypatch):
+    monkeypatch.setattr(getpass, "getuser", lambda: "alex")
+    monkeypatch.setattr(socket, "gethostname", lambda: "box-7.example.org")
+    [verdict] = robbench.submit([run.parent], out=tmp_path / "out", tuning_runs=3, uses_pretrained=True)
+    made, result = verdict.submission, json.loads((run / "result.json").read_bytes())
+    assert {k: score.value for k, score in made.metrics.items()} == {
+        k: s["value"] for k, s in result["metrics"].items()
+    }
+    assert (made.method.tuning_runs, made.method.uses_pretrained) == (3, True)
+    assert (made.config["weights"], made.config["note"]) == ("<path>", "by <name> on <name>")
+    assert str(tmp_path) not in verdict.path.read_text(encoding="utf-8")
+    assert "dataset.official" in [problem.field for problem in verdict.problems]
+
+
+def test_the_tuning_of_one_s_own_method_is_never_assumed(run, tmp_path):
+    [verdict] = robbench.submit([run], out=tmp_path, name="ddgan")
+    assert "method.tuning_runs" in [problem.field for problem in verdict.problems]
+
+
+def test_own_results_stand_beside_the_official_ones_of_their_table(tmp_path):
+    mine = submission("Mine", quality=1.0, scenario="ft+mt@10")
+    [table] = robbench.load_board([save(tmp_path / "mine.json", mine.model_dump())])
+    official = {one.method.name for one in official_submissions() if one.table_key == mine.table_key}
+    assert official and {row.label for row in table.rows} == official | {"Mine"}
+    assert [(row.label, row.rank) for row in table.rows if row.own] == [("Mine", 1)]
+
+
+def test_show_lists_an_unofficial_run_without_torch(run):
+    watched = [sys.executable, "-X", "importtime", "-m", "robbench"]
+    done = command("leaderboard", "show", run, prefix=watched)
+    assert "unofficial" in done.stdout and "Mine has no rank" in done.stdout
+    imported = {line.rpartition("|")[2].strip() for line in done.stderr.splitlines()}
+    assert "pydantic" in imported and "torch" not in imported
+
+
+def test_an_unscored_run_says_what_to_do(run, tmp_path):
+    (run / "result.json").unlink()
+    for call in (lambda: robbench.load_board([run]), lambda: robbench.submit([run], out=tmp_path)):
+        with pytest.raises(robbench.RobbenchError, match="robbench evaluate"):
+            call()
+
+
+def test_samples_are_submitted_and_checked_against_their_scores(tmp_path, robbench_home):
+    install_stand_in(robbench_home)
+    dataset = robbench.build_data("bright+dark@10", sources=blobs(tmp_path, 16), size=16)
+    images = np.random.default_rng(1).integers(156, 256, (40, 16, 16, 3), dtype=np.uint8)
+    for name, pixels in {"samples": images, "shuffled": images[::-1], "other": images // 2}.items():
+        np.save(tmp_path / f"{name}.npy", pixels)
+    options = {"name": "Outside", "out": tmp_path / "out"}
+    made = robbench.submit_samples(tmp_path / "samples.npy", dataset.path, **options).submission
+
+    def disagreements(name):
+        return [problem.field for problem in robbench.verify_scores(made, tmp_path / f"{name}.npy")]
+
+    assert disagreements("shuffled") == []
+    assert disagreements("other") == ["samples_sha256"]
+    made.metrics["fd_dinov2"].value *= 0.98
+    made.metrics["outlier_ratio"].value += 0.01
+    assert sorted(disagreements("samples")) == ["metrics.fd_dinov2.value", "metrics.outlier_ratio.value"]
+    with pytest.raises(robbench.RobbenchError, match="--seed"):
+        robbench.submit_samples(tmp_path / "other.npy", dataset.path, **options)
