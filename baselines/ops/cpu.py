@@ -66,12 +66,12 @@ class CpuOps(TunedOps):
 
 
 @functools.cache
+@torch.inference_mode(False)
 def _resampling_matrix(how: Resampling, side: int, dtype: torch.dtype) -> Tensor:
-    """The filter is separable, so the image of the identity's i-th diagonal pixel is column i times its transpose."""
-    with torch.inference_mode(False):
-        impulses = torch.eye(side, dtype=torch.float64).diag_embed()[:, None]
-        squares: Tensor = PlainOps().resample(impulses, how)[:, 0].diagonal(dim1=1, dim2=2)
-        return squares.sqrt().T.contiguous().to(dtype)
+    """The filter is separable, so it turns the i-th pixel of the diagonal into column i times its transpose."""
+    impulses = torch.eye(side, dtype=torch.float64).diag_embed()[:, None]
+    squares = PlainOps().resample(impulses, how)[:, 0].diagonal(dim1=1, dim2=2)
+    return squares.sqrt().T.contiguous().to(dtype)
 
 
 def _each_sample(values: Tensor, x: Tensor) -> Tensor:
@@ -84,11 +84,12 @@ def _joined(parts: Parts) -> Tensor:
 
 
 @functools.cache
+@torch.inference_mode(False)
 def _grouping(channels: int, dtype: torch.dtype) -> Tensor:
     """The matrix that gives each channel the mean over its group."""
     size = channels // group_count(channels)
-    with torch.inference_mode(False):
-        return torch.block_diag(*[torch.full((size, size), 1 / size, dtype=dtype)] * group_count(channels))
+    group = torch.arange(channels) // size
+    return (group[:, None] == group).to(dtype).div(size)
 
 
 class _Norm(torch.autograd.Function):
