@@ -1,0 +1,1 @@
+"""`robbench inspect`: images and what is known of each, in the FiftyOne App."""

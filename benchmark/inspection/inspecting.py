@@ -1,0 +1,88 @@
+"""Gathers what is known of each image into a FiftyOne data set."""
+
+from collections import Counter
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from filelock import FileLock
+
+from robbench.benchmark.inspection import layout, store
+from robbench.benchmark.inspection.embedding import embed
+from robbench.benchmark.inspection.generated import generated_block
+from robbench.benchmark.inspection.plain import plain_block
+from robbench.benchmark.inspection.real import real_blocks
+from robbench.benchmark.inspection.table import Block
+from robbench.benchmark.inspection.targets import Target, Targets, find_targets
+from robbench.benchmark.scoring.extractors import Extractor
+from robbench.benchmark.scoring.judge import PIXELS
+from robbench.benchmark.scoring.weights import find_weights
+from robbench.benchmark.tiers import TIERS
+from robbench.corruptions.storage import home
+from robbench.errors import RobbenchError
+
+LIMIT = TIERS["tiny"].reference_images  # scoring at any tier has cached the features of so many
+
+
+@dataclass(frozen=True)
+class Inspection:
+    name: str
+    dataset: Any
+    """The `fiftyone.Dataset`."""
+    counts: dict[str, int]
+    """The number of images of each kind."""
+    views: dict[str, int]
+    """The number of images in each saved view."""
+    notes: list[str]
+
+    @property
+    def first_view(self) -> str | None:
+        return next((view for view in (layout.GENERATED_OUTLIERS, layout.MOST_SUSPECT) if self.views.get(view)), None)
+
+
+def inspect(
+    *targets: Target,
+    dataset: Target | None = None,
+    limit: int | None = LIMIT,
+    draws: int | None = None,
+    name: str | None = None,
+) -> Inspection:
+    """Make the FiftyOne data set of these targets, or bring it up to date. `InspectionApp` serves it.
+
+    Args:
+        targets: Runs, built data sets or scenarios; or plain images in any form that `open_images` takes.
+        dataset: What the models were trained on. With it, plain images are judged as samples.
+        limit: How many of a data set's clean images to show, with its outliers in proportion. None is all.
+        draws: How many draws a method's random weight of an image is averaged over. 0 leaves the weights out.
+        name: The name in FiftyOne. By default it is made from the targets.
+    """
+    if (limit is not None and limit < 1) or (draws is not None and draws < 0):
+        raise RobbenchError(
+            f"The limit is {limit} and the draws {draws}. Give a limit of 1 or more, and 0 or more draws."
+        )
+    found, notes = find_targets(targets, dataset), list[str]()
+    name = name or found.default_name()
+    store.find_own(name, found.identity)  # refuse somebody else's name before any slow work
+    blocks = _blocks(found, limit, draws, notes)
+    rows, content = store.content_of(blocks)
+
+    with FileLock(home() / "cache" / "inspection" / ".lock"):
+        shown = store.open_own(name, found.identity)
+        if not store.is_current(shown, content, len(rows)):
+            store.write_rows(shown, blocks, rows, embed(np.concatenate([block.features for block in blocks])))
+            layout.arrange(shown, blocks)
+            store.remember(shown, views=layout.save_views(shown, blocks, found.models), content=content)
+    views = {view: len(shown.load_saved_view(view)) for view in store.own_views(shown)}
+    return Inspection(shown.name, shown, dict(Counter(row["kind"] for row in rows)), views, list(dict.fromkeys(notes)))
+
+
+def _blocks(found: Targets, limit: int | None, draws: int | None, notes: list[str]) -> list[Block]:
+    if found.collections:
+        return [plain_block(path, notes) for path in found.collections]
+    extractor = Extractor(find_weights("dinov2_small"), PIXELS)
+    blocks = [generated_block(model, extractor, notes) for model in found.models]
+    samples = [(model, block.features) for model, block in zip(found.models, blocks, strict=True)]
+    for dataset in found.datasets:
+        own = [(model, tokens) for model, tokens in samples if model.dataset.fingerprint == dataset.fingerprint]
+        blocks += real_blocks(dataset, own, extractor, limit=limit, draws=draws, notes=notes)
+    return blocks

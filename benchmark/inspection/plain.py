@@ -1,0 +1,59 @@
+"""The rows of images that nothing is known about: a folder, or any other form that robbench reads."""
+
+import hashlib
+from pathlib import Path
+
+import numpy as np
+
+from robbench.benchmark.audit.features import SIDE, audit_extractor, audit_features
+from robbench.benchmark.inspection.findings import audit_columns_of
+from robbench.benchmark.inspection.pictures import digest, path_digest, picture_folder, write_picture
+from robbench.benchmark.inspection.real import class_names
+from robbench.benchmark.inspection.table import IMAGE, Block, check_count
+from robbench.corruptions.console import note
+from robbench.corruptions.keep_list import images_behind
+from robbench.corruptions.readers import ImageCollection, open_images
+
+BROWSER_SUFFIXES = (".png", ".jpg", ".jpeg", ".jfif", ".webp", ".gif", ".bmp", ".avif")
+NAMED_SKIPS = 5
+
+
+def plain_block(path: Path, notes: list[str]) -> Block:
+    files, root = open_images(path), images_behind(path)
+    check_count(len(files), path)
+    audit_extractor()  # if its weights cannot be had, say so before reading
+    note(f"Reading and auditing {len(files):,} images of {path}.")
+    features = audit_features(files.batches(SIDE), len(files))
+    notes += skipped_notes(files)
+    columns = {
+        "filepath": _shown_files(files, root),
+        "kind": IMAGE,
+        "source": [name.rpartition("/")[0] or root.name for name in files.names],
+        "label": class_names(files.labels, files.class_names),
+        "name": files.names,
+        "position": np.arange(len(files)),
+        "location": str(path),
+    }
+    return Block(columns | audit_columns_of(features), features)
+
+
+def skipped_notes(files: ImageCollection) -> list[str]:
+    skipped = files.skipped
+    more = [f"So are {len(skipped) - NAMED_SKIPS:,} more."] if len(skipped) > NAMED_SKIPS else []
+    return [f"{name!r} is left out: {reason.rstrip('.')}." for name, reason in skipped[:NAMED_SKIPS]] + more
+
+
+def _shown_files(files: ImageCollection, root: Path) -> list[str]:
+    """The user's own file where a browser can show it, and otherwise a copy that is named after the image."""
+    names = files.names
+    own = [name.lower().endswith(BROWSER_SUFFIXES) and root.is_dir() and (root / name).is_file() for name in names]
+    paths = [root / name for name in names]
+    if not all(own):
+        folder = picture_folder(path_digest(root))
+        for position, image in enumerate(image for piece in files.pieces(None) for image in piece.images):
+            if not own[position]:
+                identity = hashlib.sha256(ascii([names[position], digest(image)]).encode()).hexdigest()[:32]
+                paths[position] = folder / f"{identity}.png"
+                if not paths[position].exists():
+                    write_picture(paths[position], image)
+    return list(map(str, paths))
