@@ -36,6 +36,7 @@ class TauLDRConfig(Config):
     nll_weight: NonNegativeFloat = 0.001  # on a mean over the positions, where the bound is a sum
     sampler: SamplerName = "baseline"
     sampling_steps: int = Field(default=1000, ge=2, le=100_000)
+    leap_to_zero: bool = True  # whether the last leap is from min_time to 0, or ends at min_time
 
 
 class TauLDR(Method):
@@ -106,10 +107,11 @@ class TauLDR(Method):
 
     def sample(self, start: Tensor, noise: Noise) -> Tensor:
         earliest, steps = self.config.process.min_time, self.config.sampling_steps
-        times = torch.linspace(1, earliest, steps, device=start.device)
-        gaps = [(1 - earliest) / (steps - 1)] * (steps - 1) + [earliest, None]
+        even = steps - self.config.leap_to_zero
+        times = torch.linspace(1, earliest, even + 1, device=start.device)
+        gaps = [(1 - earliest) / even] * even + [earliest] * self.config.leap_to_zero + [None]
         x, finite = start, torch.ones((), dtype=torch.bool, device=start.device)
-        for t, gap in zip([*times, times[-1]], gaps, strict=True):
+        for t, gap in zip([*times[:steps], times[-1]], gaps, strict=True):
             x, step_finite = self.step(x, t, gap, noise)
             finite &= step_finite
         # Levels cannot be NaN, so an overflow has to be passed on for the benchmark to see it.

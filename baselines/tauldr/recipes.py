@@ -9,19 +9,26 @@ from robbench.baselines.tauldr.unet import UNetConfig
 PUBLISHED_SIDE, PUBLISHED_BATCH, PUBLISHED_ATTENTION_SIDE = 32, 128, 16
 
 
-def _few_levels(levels: int) -> ProcessConfig:
-    """Jumps of one level, and time enough for the slowest mode to fall to e^−3.7 whatever the number of levels."""
-    return ProcessConfig(
-        levels=levels, rate_sigma=0.1, q_sigma=2 * levels, time_scale=5 * (levels / 16) ** 2, time_base=20
-    )
+def _few_levels(side: int, levels: int, min_time: float) -> dict[str, Any]:
+    """Jumps of one level, with time enough for the slowest mode to fall to e^−3.7 whatever the number of levels.
+
+    Sampling stops early: a small network cannot tell the last of the noise from detail, and would keep it as speckle.
+    """
+    time_scale = 5 * (levels / 16) ** 2
+    return {
+        "side": side,
+        "process": ProcessConfig(
+            levels=levels, rate_sigma=0.1, q_sigma=2 * levels, time_scale=time_scale, time_base=20, min_time=min_time
+        ),
+        "leap_to_zero": False,
+        "nll_weight": 9 * side**2,  # three times the number of positions
+        "beta2": 0.99,
+    }
 
 
 def _tiny(size: int) -> dict[str, Any]:
-    """A sample takes 100 passes, so the state is at most 16 pixels a side, and the network one block a level."""
-    side = min(16, size // 4 * 4)
-    return {
-        "side": side,
-        "process": _few_levels(16),
+    """A sample takes 100 passes, so the state is at most 16 pixels a side, and the network has only four blocks."""
+    return _few_levels(min(16, size // 4 * 4), levels=16, min_time=0.1) | {
         "generator": UNetConfig(
             width=40, multipliers=(1, 1), blocks=0, attention_levels=(), time_width=40, dropout=0, fold=2,
             output="categorical",
@@ -30,28 +37,22 @@ def _tiny(size: int) -> dict[str, Any]:
         "generator_lr": 6e-3,
         "final_lr": 5e-5,
         "warmup_images": 3_200,
-        "beta2": 0.99,
         "ema_decay": 0.99,
-        "nll_weight": 3 * 3 * side**2,
         "sampling_steps": 100,
     }  # fmt: skip
 
 
 def _small(size: int) -> dict[str, Any]:
     side = min(32, max(4, size // 8 * 8))
-    return {
-        "side": side,
-        "process": _few_levels(32),
+    return _few_levels(side, levels=32, min_time=0.02) | {
         "generator": UNetConfig(
-            width=64, multipliers=(1, 2, 2)[: 2 + (side > 4)], blocks=1, attention_levels=(), time_width=128, dropout=0,
-            fold=2, output="categorical",
+            width=64, multipliers=(1, 2, 2) if side > 4 else (1, 2), blocks=1, attention_levels=(), time_width=128,
+            dropout=0, fold=2, output="categorical",
         ),
         "generator_lr": 1e-3,
         "final_lr": 1e-5,
         "warmup_images": 64_000,
-        "beta2": 0.99,
         "ema_decay": 0.999,
-        "nll_weight": 3 * 3 * side**2,
         "sampling_steps": 250,
     }  # fmt: skip
 

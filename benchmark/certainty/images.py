@@ -1,9 +1,14 @@
 """`certainty image` and `certainty run`: the image half of the track."""
 
+import time
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
+import torch
+
+from robbench.baselines.method import Noise
+from robbench.baselines.methods.tauldr import TauLDR
 from robbench.baselines.tauldr.checkpoint import load_tauldr
 from robbench.benchmark import cluster
 from robbench.benchmark.certainty.measuring import Certainty, measure
@@ -12,7 +17,9 @@ from robbench.benchmark.certainty.subjects import Protocol, check_samplers, subj
 from robbench.benchmark.runs.folder import RunFolder
 from robbench.benchmark.runs.plan import default_tier
 from robbench.benchmark.runs.running import run
+from robbench.benchmark.training.meter import duration
 from robbench.corruptions.build import get_dataset
+from robbench.corruptions.console import note
 from robbench.corruptions.dataset import Dataset
 from robbench.corruptions.storage import home
 from robbench.errors import RobbenchError
@@ -92,10 +99,18 @@ def certainty_image(
     cluster.join()
 
     def work() -> Certainty:
-        load_tauldr(file)  # likewise, before the data set is built
+        _warn_of_slowness(load_tauldr(file).sampling(steps=steps))  # likewise, before the data set is built
         data = get_dataset(dataset or "ci", sources=sources, size=size)
         subject = subject_of_checkpoint(file, data, tier or default_tier())
         name = f"tauldr-checkpoint-{subject.sha256[:8]}-{subject.tier}-{data.fingerprint[:8]}"
         return measure(subject, names, protocol, classifier, Path(out or home() / "runs" / name))
 
     return cluster.on_leader(work)
+
+
+def _warn_of_slowness(method: TauLDR) -> None:
+    if cluster.local_device().type == "cpu":
+        noise, began = Noise(torch.Generator()), time.monotonic()
+        method.step(method.start(1, noise), torch.tensor(0.5), None, noise)
+        each = duration((time.monotonic() - began) * method.network_calls)
+        note(f"With no GPU, each sample takes about {each}. For a first look, lower --starts, --samples and --steps.")

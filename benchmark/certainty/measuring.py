@@ -50,19 +50,18 @@ def measure(
     names = samplers or (PUBLISHED_SAMPLERS if subject.discrete else (OWN,))
     unranked = [f"The protocol has {name} = {standard[name]:,}, not {value:,}." for name, value in changes.items()]
     labeller = Labeller.prepare(subject.dataset, classifier)
+    samples_files = {name: out / f"certainty-{name}.npz" for name in (*SAMPLERS, OWN)}
     with RunFolder(out).locked():
-        stored = {name: _stored(out / f"certainty-{name}.json", subject, protocol) for name in (*SAMPLERS, OWN)}
-        results = {}
+        stored = {name: _stored(out / f"certainty-{name}.json", subject, protocol) for name in samples_files}
+        results = {name: result for name, result in stored.items() if result and samples_files[name].exists()}
         for name in names:
-            result, samples_file = stored[name], out / f"certainty-{name}.npz"
-            if not (result and samples_file.exists() and labeller.scorers.items() <= result.scorers.items()):
-                result = _measure_one(subject, name, protocol, labeller, samples_file, out)
-                result.unranked += unranked
-                write_text(samples_file.with_suffix(".json"), result.model_dump_json(indent=2))
-            results[name] = result
+            if not (name in results and labeller.scorers.items() <= results[name].scorers.items()):
+                results[name] = _measure_one(subject, name, protocol, labeller, samples_files[name])
+                results[name].unranked += unranked
+                write_text(out / f"certainty-{name}.json", results[name].model_dump_json(indent=2))
         picture = out / "certainty.png"
-        draw_side_by_side([(result, out / f"certainty-{name}.npz") for name, result in results.items()], picture)
-    return Certainty(out, picture, results)
+        draw_side_by_side([(results[name], samples_files[name]) for name in stored if name in results], picture)
+    return Certainty(out, picture, {name: results[name] for name in names})
 
 
 def _stored(path: Path, subject: Subject, protocol: dict[str, Any]) -> CertaintyResult | None:
@@ -75,14 +74,15 @@ def _stored(path: Path, subject: Subject, protocol: dict[str, Any]) -> Certainty
         raise RobbenchError(f"{path} is damaged. Delete it to measure it again.") from None
     if result.format_version > CERTAINTY_FORMAT:
         raise RobbenchError(f"{path} was written by a newer robbench. Upgrade to open it.")
-    found = result.config.get("certainty"), result.dataset, result.tier, result.protocol_version
-    if found != (protocol | {"weights": subject.sha256}, subject.dataset_identity, subject.tier, PROTOCOL_VERSION):
+    same_model = (result.weights_sha256, result.dataset) == (subject.sha256, subject.dataset_identity)
+    same_protocol = (result.config.get("certainty"), result.tier) == (protocol, subject.tier)
+    if not (same_model and same_protocol and result.protocol_version == PROTOCOL_VERSION):
         raise RobbenchError(f"{path} is the result of another model or protocol. Move it, or choose another --out.")
     return result
 
 
 def _measure_one(
-    subject: Subject, sampler: str, protocol: dict[str, Any], labeller: Labeller, samples_file: Path, out: Path
+    subject: Subject, sampler: str, protocol: dict[str, Any], labeller: Labeller, samples_file: Path
 ) -> CertaintyResult:
     starts, repeats, steps, seed = (protocol[name] for name in ("starts", "repeats", "steps", "seed"))
     sampling: dict[str, Any] = {"sampler": sampler, "steps": steps} if subject.discrete else {}
@@ -92,7 +92,7 @@ def _measure_one(
     drawn = _kept(subject, model, [starts, repeats, seed], lambda: draw_repeats(model, starts, repeats, seed))
     arrays = {"samples": drawn["samples"], **labeller.label(drawn["samples"])}
     spread = labeller.summarise(arrays)
-    quality = _quality(subject, model, protocol, out)
+    quality = _quality(subject, model, protocol, samples_file.parent)
     save_arrays(samples_file, **arrays)
     config = subject.config | ({"sampler": sampler, "sampling_steps": steps} if subject.discrete else {})
     return CertaintyResult(
@@ -104,7 +104,8 @@ def _measure_one(
         dataset=subject.dataset_identity,
         tier=subject.tier,
         seed=subject.run.spec().seed if subject.run else seed,
-        config=config | {"certainty": protocol | {"weights": subject.sha256}},
+        config=config | {"certainty": protocol},
+        weights_sha256=subject.sha256,
         starts=starts,
         repeats=repeats,
         network_calls=network_calls,

@@ -51,6 +51,8 @@ def read_arrays(source: Path | str | Mapping[str, ArrayLike]) -> Arrays:
         if not np.isin(arrays["outliers"], (0, 1)).all():
             raise RobbenchError("`outliers` must be true or false for each sample. Threshold it first.")
         arrays["outliers"] = arrays["outliers"].astype(np.bool_)
+    if samples.dtype.kind == "b":
+        arrays |= {name: arrays[name].astype(np.uint8) for name in arrays.keys() & {"samples", "reference"}}
     return arrays
 
 

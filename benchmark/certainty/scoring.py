@@ -18,6 +18,7 @@ from robbench.leaderboard.scores import Score
 
 REFERENCE_POINTS = 4096
 MOST_MMD_POINTS = 40_960  # the paper's largest; the work grows with its square
+MOST_MMD_DIGITS = 256
 
 
 def score_certainty(
@@ -74,6 +75,8 @@ def _score_digits(arrays: Arrays, problem: str | None) -> Spread:
         reference = toy.draw(max(REFERENCE_POINTS, min(len(samples), MOST_MMD_POINTS)), 0)
     spread = summarise(arrays)
     if reference is not None:
+        if samples.shape[2] > MOST_MMD_DIGITS:
+            raise RobbenchError(f"MMD takes up to {MOST_MMD_DIGITS} digits. Leave out the array `reference`.")
         spread.metrics["mmd"] = Score(value=mmd(samples[:MOST_MMD_POINTS, 0], reference[:MOST_MMD_POINTS]))
     if "starts" in arrays:
         spread.metrics["transport"] = transport(arrays["starts"], samples)

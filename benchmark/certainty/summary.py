@@ -9,6 +9,7 @@ from robbench.benchmark.scoring.cache import Arrays
 from robbench.leaderboard.scores import Record, Score, Scorer
 
 RESAMPLES = 2000
+ENOUGH_GROUPS = 100
 FEW_OUTLIER_STARTS = 10
 
 
@@ -28,10 +29,10 @@ def summarise(arrays: Arrays) -> Spread:
     starts, repeats = samples.shape[:2]
     csd = toy_csd if samples.ndim == 3 else image_csd
     spread = Spread(starts=starts, repeats=repeats, metrics={"csd": csd(samples)})
-    if starts >= repeats:
+    if groups := starts // repeats:
         # Groups of as many samples from different starts: what the CSD would be if the start decided nothing.
-        groups = samples[: starts - starts % repeats, 0].reshape(-1, *samples.shape[1:])
-        spread.metrics["csd"].details["across_starts"] = csd(groups).value
+        columns = samples[: groups * repeats, : -(-ENOUGH_GROUPS // groups)].swapaxes(0, 1)
+        spread.metrics["csd"].details["across_starts"] = csd(columns.reshape(-1, *samples.shape[1:])).value
     if "classes" in arrays:
         spread.metrics |= {"class_std": class_std(arrays["classes"]), "class_entropy": class_entropy(arrays["classes"])}
     if "outliers" in arrays:

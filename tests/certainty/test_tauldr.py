@@ -160,6 +160,17 @@ def test_sampling_with_the_exact_network_returns_the_data(sampler):
     assert (torch.bincount(levels.flatten(), minlength=8) / levels.numel() - law).abs().max() < 0.04
 
 
+@pytest.mark.parametrize(
+    ("to_zero", "times", "gaps"),
+    [(True, [1, 0.505, 0.01, 0.01], [0.495, 0.495, 0.01]), (False, [1, 0.67, 0.34, 0.01], [0.33] * 3)],
+)
+def test_schedule_of_the_leaps(to_zero, times, gaps):
+    method, seen = TauLDR(TauLDRConfig(**SMALL, leap_to_zero=to_zero), 4), []
+    method.step = lambda x, t, gap, noise: seen.append((t.item(), gap)) or (x, True)
+    method.sample(method.start(1, noise()), noise())
+    assert [t for t, _ in seen] == pytest.approx(times) and [gap for _, gap in seen] == pytest.approx([*gaps, None])
+
+
 def test_an_overflow_shows_in_the_samples():
     method = TauLDR(TauLDRConfig(**SMALL), 4).requires_grad_(False).eval()
     method.generator.head.bias[0] = math.nan
