@@ -87,6 +87,7 @@ def score_run(
         result.curve = _curve(folder, dataset, drawn, options.get("weights"))
     verdicts = dict(np.load(folder.verdicts_file)) if folder.verdicts_file.exists() else {}
     save_arrays(folder.verdicts_file, **(verdicts | scored.per_sample))
+    scored.save_features(folder.features_file)
     write_report([(folder, result)], folder.report_file)
     write_text(folder.result_file, result.model_dump_json(indent=2))  # last, since it marks the run as finished
     return result

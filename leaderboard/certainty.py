@@ -29,6 +29,8 @@ class CertaintyResult(Record):
     seed: int
     config: dict[str, Any] = Field(default_factory=dict)
     """The settings of training and of sampling."""
+    weights_sha256: str | None = None
+    """Of the file that held the sampled weights."""
     starts: int
     repeats: int
     network_calls: int

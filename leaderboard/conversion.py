@@ -39,8 +39,8 @@ def from_result(result: Result) -> Submission:
 
 def from_certainty(result: CertaintyResult) -> Submission:
     config = _config(result.config, result.method)
-    if "certainty" in config:  # these differ between seeds, which would keep the seeds from being averaged
-        config["certainty"] = {k: value for k, value in config["certainty"].items() if k not in ("weights", "seed")}
+    if "certainty" in config:  # the sampling seed makes no other method
+        config["certainty"] = {k: value for k, value in config["certainty"].items() if k != "seed"}
     return Submission(
         **scored_fields(result),
         track="certainty",
