@@ -31,7 +31,7 @@ def transition(levels: int, t: Tensor) -> Tensor:
     t = t.double()[..., None]
     powers = t.expand(*t.shape[:-1], SERIES_TERMS - 1).cumprod(-1)
     series = _series(levels, t.device)
-    return ((-2 * t).exp() * (series[0] + powers @ series[1:])).unflatten(-1, (levels, levels))
+    return ((-2 * t).exp() * (series[0] + powers @ series[1:])).view(*t.shape[:-1], levels, levels)
 
 
 def corrupt(levels: int, clean: Tensor, t: Tensor, uniforms: Tensor) -> tuple[Tensor, Tensor]:

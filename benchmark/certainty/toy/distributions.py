@@ -33,19 +33,23 @@ def _checkerboard(random: Generator, count: int) -> Points:
 
 
 def _circles(random: Generator, count: int) -> Points:
-    return 3 * random.normal(random.choice([1, 0.5], (count, 1)) * on_circle(2 * np.pi * random.random(count)), 0.08)
+    ring = random.choice([1, 0.5], (count, 1)) * on_circle(2 * np.pi * random.random(count))
+    points: Points = 3 * random.normal(ring, 0.08)
+    return points
 
 
 def _moons(random: Generator, count: int) -> Points:
     arc = on_circle(np.pi * random.integers(100, size=count) / 99)
     moon = np.where(random.random((count, 1)) < 0.5, arc, np.array([1, 0.5]) - arc)
-    return 2 * random.normal(moon, 0.1) - np.array([1, 0.2])
+    points: Points = 2 * random.normal(moon, 0.1) - np.array([1, 0.2])
+    return points
 
 
 def _pinwheel(random: Generator, count: int) -> Points:
     along, across = random.normal(1, 0.3, count), random.normal(0, 0.1, count)
     cos, sin = on_circle(2 * np.pi * random.integers(5, size=count) / 5 + 0.25 * np.exp(along)).T
-    return 2 * np.stack([along * cos + across * sin, across * cos - along * sin], axis=1)
+    points: Points = 2 * np.stack([along * cos + across * sin, across * cos - along * sin], axis=1)
+    return points
 
 
 def _swiss_roll(random: Generator, count: int) -> Points:
