@@ -1,8 +1,9 @@
 """`robbench inspect`."""
 
+import gc
 import os
 import sys
-from contextlib import nullcontext, suppress
+from contextlib import nullcontext
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -45,6 +46,7 @@ def inspect_command(
     as_json: JsonOption = False,
 ) -> None:
     """Look at runs, a data set or a folder in the FiftyOne App."""
+    gc.set_threshold(100_000)  # FiftyOne, torch and the rows are a million objects, and none is garbage
     if export:
         return _export(targets, as_json, out=export, keep=keep or [], drop=drop or [], dataset=dataset, name=name)
     if keep or drop:
@@ -63,9 +65,7 @@ def inspect_command(
         if app and url:
             if not (no_browser or as_json) and _has_a_screen():
                 typer.launch(url)
-            with suppress(KeyboardInterrupt):
-                app.wait()
-                raise RobbenchError("The App's server stopped. Tags are kept; repeat the command to open it again.")
+            app.wait()
 
 
 def _report(shown: "Inspection", url: str | None, ssh: str | None, as_json: bool) -> None:

@@ -7,6 +7,7 @@ from typing import Any
 
 from robbench.benchmark.inspection.store import find_own
 from robbench.benchmark.inspection.targets import Target, find_targets
+from robbench.corruptions.console import note
 from robbench.corruptions.keep_list import TITLE, write_keep_list
 from robbench.corruptions.readers import open_images
 from robbench.errors import RobbenchError
@@ -48,6 +49,9 @@ def export_tags(
     names = [image for image in everything if (not keep or image in chosen) and image not in dropped]
     if not names:
         raise RobbenchError(f"These tags keep no image of {source}. Check --keep and --drop.")
+    unseen = len(everything) - len(shown.match({"location": source}))
+    if unseen > 0 and not keep:
+        note(f"{unseen:,} images of {source} were not shown in the App, and are kept.")
     write_keep_list(out, names, source=source)
     return KeepList(out, Path(source), len(names), len(everything) - len(names))
 

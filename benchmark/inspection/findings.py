@@ -43,20 +43,16 @@ def audit_columns(images: Images, what: str, notes: list[str]) -> Columns:
 
     def compute() -> Arrays:
         note(f"Auditing {len(images):,} {what}, once.")
-        return _suspects(audit_features(images))
+        return suspects(audit_features(images))
 
-    return _as_columns(cached("inspection", identity, compute))
-
-
-def audit_columns_of(features: Features) -> Columns:
-    return _as_columns(cached("inspection", ["audit", AUDIT_VERSION, digest(features)], lambda: _suspects(features)))
+    return suspect_columns(cached("inspection", identity, compute))
 
 
-def _suspects(features: Features) -> Arrays:
+def suspects(features: Features) -> Arrays:
     found = find_suspects(features)
     return {"scores": found.scores, "flagged": found.flagged, "groups": found.groups}
 
 
-def _as_columns(found: Arrays) -> Columns:
+def suspect_columns(found: Arrays) -> Columns:
     groups = [group + 1 if group >= 0 else None for group in found["groups"].tolist()]
     return {"audit_score": found["scores"], "audit_flagged": found["flagged"], "audit_group": groups}

@@ -32,7 +32,7 @@ VERDICTS = ("outlier_probability", "source", "neither", "strangeness", "nearest_
 BATCH = 1000
 
 
-def generated_block(model: Model, extractor: Extractor, notes: list[str]) -> Block:
+def generated_block(model: Model, extractor: Extractor, limit: int | None, notes: list[str]) -> Block:
     images, columns = _samples(model, notes)
     dataset, content = model.dataset, digest(images)
     found = (model.run and _from_scoring(model.run, images, extractor)) or cached(
@@ -48,7 +48,7 @@ def generated_block(model: Model, extractor: Extractor, notes: list[str]) -> Blo
         "scenario": dataset.scenario,
         "position": positions,
         **judge_columns(found, dataset),
-        **audit_columns(images, f"samples of {model.label}", notes),
+        **_audit_some(images, model.label, limit, notes),
         **_nearest_columns(images, found, dataset, f"{content}-beside-{dataset.fingerprint[:16]}"),
     }
     return Block(columns, found["tokens"])
@@ -75,7 +75,7 @@ def _samples(model: Model, notes: list[str]) -> tuple[Images, Columns]:
 def _from_scoring(run: RunFolder, images: Images, extractor: Extractor) -> Arrays | None:
     """What `evaluate` left in the run, if that is whole and is about these very samples."""
     try:
-        with np.load(run.path / "features.npz") as features, np.load(run.verdicts_file) as verdicts:
+        with np.load(run.features_file) as features, np.load(run.verdicts_file) as verdicts:
             current = features["format_version"] == FEATURES_FORMAT and features["extractor"] == extractor.key
             if current and np.array_equal(features["checksums"], checksums(images)):
                 return {"tokens": features["tokens"]} | {name: verdicts[name] for name in VERDICTS}
@@ -90,6 +90,18 @@ def _score(model: Model, images: Images) -> Arrays:
     if missing := scored.evaluation.missing:
         raise RobbenchError(missing["neither_ratio"])
     return {"tokens": scored.features["tokens"]} | {name: scored.per_sample[name] for name in VERDICTS}
+
+
+def _audit_some(images: Images, label: str, limit: int | None, notes: list[str]) -> Columns:
+    """Scoring has judged them all, but the audit needs a pass through its own network."""
+    chosen = np.sort(np.random.default_rng(0).permutation(len(images))[:limit])
+    columns = audit_columns(images[chosen], f"samples of {label}", notes)
+    if columns and len(chosen) < len(images):
+        notes.append(f"{len(chosen):,} samples of {label} have audit scores. For the rest, give --limit all.")
+    for name, values in columns.items():
+        columns[name] = np.full(len(images), None)
+        columns[name][chosen] = values
+    return columns
 
 
 def _nearest_columns(images: Images, found: Arrays, dataset: Dataset, folder: str) -> Columns:

@@ -52,7 +52,8 @@ def inspect(
     Args:
         targets: Runs, built data sets or scenarios; or plain images in any form that `open_images` takes.
         dataset: What the models were trained on. With it, plain images are judged as samples.
-        limit: How many of a data set's clean images to show, with its outliers in proportion. None is all.
+        limit: How many of a data set's clean images to show, with its outliers in proportion, and how many of a
+            model's samples to audit. None is all.
         draws: How many draws a method's random weight of an image is averaged over. 0 leaves the weights out.
         name: The name in FiftyOne. By default it is made from the targets.
     """
@@ -80,7 +81,7 @@ def _blocks(found: Targets, limit: int | None, draws: int | None, notes: list[st
     if found.collections:
         return [plain_block(path, notes) for path in found.collections]
     extractor = Extractor(find_weights("dinov2_small"), PIXELS)
-    blocks = [generated_block(model, extractor, notes) for model in found.models]
+    blocks = [generated_block(model, extractor, limit, notes) for model in found.models]
     samples = [(model, block.features) for model, block in zip(found.models, blocks, strict=True)]
     for dataset in found.datasets:
         own = [(model, tokens) for model, tokens in samples if model.dataset.fingerprint == dataset.fingerprint]

@@ -4,8 +4,7 @@ from collections.abc import Iterator
 from itertools import groupby
 from typing import Any
 
-from robbench.benchmark.inspection.store import PLOT
-from robbench.benchmark.inspection.table import COVERED, GENERATED, WEIGHT, Block, fields_of
+from robbench.benchmark.inspection.table import COVERED, GAP, GENERATED, WEIGHT, Block, fields_of
 from robbench.benchmark.inspection.targets import Model
 
 LEAST_SURE = 200
@@ -57,8 +56,8 @@ def _views(dataset: Any, fields: set[str], models: list[Model]) -> Iterator[tupl
     for label in (model.label for model in models):
         yield (
             f"Not covered by {label}",
-            dataset.match({COVERED + label: False}),
-            "Clean images that no sample comes near",
+            dataset.match({COVERED + label: False}).sort_by(GAP + label, reverse=True),
+            "Clean images that no sample comes near, the farthest first",
         )
         if WEIGHT + label in fields:
             yield (
@@ -90,17 +89,20 @@ def arrange(dataset: Any, blocks: list[Block]) -> None:
     groups = {group: [name for _, name, *_ in members] for group, members in groupby(fields, lambda field: field[0])}
     names = [name for _, name, *_ in fields]
     others = [name for name in dataset.get_field_schema() if name not in names and name not in ("tags", "metadata")]
+    metadata = [name for name in dataset.get_field_schema(flat=True) if name.startswith("metadata.")]
     config.sidebar_groups = [
         fo.SidebarGroupDocument(name="tags", paths=[]),
         *(fo.SidebarGroupDocument(name=group, paths=paths, expanded=True) for group, paths in groups.items()),
         fo.SidebarGroupDocument(name="other", paths=others, expanded=False),
+        fo.SidebarGroupDocument(name="metadata", paths=metadata, expanded=False),
     ]
     config.active_fields = config.active_fields or ActiveFields(paths=["source"], exclude=False)
+    config.color_scheme = config.color_scheme or fo.ColorScheme(color_by="value")
     if "with_nearest" in names and "with_nearest" not in config.media_fields:
         config.media_fields.append("with_nearest")
         config.media_fallback = True
     dataset.save()
 
-    panels = [fo.Panel(type="Samples", pinned=True), fo.Panel(type="Embeddings", state={"brainResult": PLOT})]
+    panels = [fo.Panel(type="Samples", pinned=True), fo.Panel(type="Embeddings")]
     halves = [fo.Space(children=[panel], active_child=panel.component_id) for panel in panels]
     dataset.save_workspace("Plot", fo.Space(children=halves, orientation="horizontal"), overwrite=True)

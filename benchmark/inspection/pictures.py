@@ -44,15 +44,16 @@ def numbered_pictures(name: str, numbers: Indices, load: Callable[[Indices], Ite
     missing = np.array([number for number in numbers.tolist() if f"{number}.png" not in written], np.int64)
     if len(missing):
         for number, image in zip(missing.tolist(), load(missing), strict=True):
-            write_picture(folder / f"{number}.png", image)
+            write_picture(f"{folder}{os.sep}{number}.png", image)
     return [f"{folder}{os.sep}{number}.png" for number in numbers.tolist()]
 
 
-def write_picture(path: Path, image: Images) -> None:
+def write_picture(path: str, image: Images) -> None:
     """Unlike `atomic_path` it does not wait for the disk, which would take minutes for all the pictures of a run."""
-    partial = path.with_name(f".partial-{os.getpid()}")
-    partial.write_bytes(_png(image))
-    partial.replace(path)
+    partial = f"{path}.partial-{os.getpid()}"
+    with open(partial, "wb") as file:  # noqa: PTH123 - a Path for each of so many files is slow
+        file.write(_png(image))
+    os.replace(partial, path)  # noqa: PTH105
 
 
 def _png(image: Images) -> bytes:

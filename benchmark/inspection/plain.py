@@ -1,40 +1,54 @@
 """The rows of images that nothing is known about: a folder, or any other form that robbench reads."""
 
 import hashlib
+import json
+import os
 from pathlib import Path
 
 import numpy as np
 
 from robbench.benchmark.audit.features import SIDE, audit_extractor, audit_features
-from robbench.benchmark.inspection.findings import audit_columns_of
+from robbench.benchmark.audit.suspects import AUDIT_VERSION
+from robbench.benchmark.inspection.findings import suspect_columns, suspects
 from robbench.benchmark.inspection.pictures import digest, path_digest, picture_folder, write_picture
 from robbench.benchmark.inspection.real import class_names
 from robbench.benchmark.inspection.table import IMAGE, Block, check_count
+from robbench.benchmark.scoring.cache import Arrays, cached
 from robbench.corruptions.console import note
 from robbench.corruptions.keep_list import images_behind
 from robbench.corruptions.readers import ImageCollection, open_images
+from robbench.corruptions.sources import files_signature
+from robbench.corruptions.storage import home
 
 BROWSER_SUFFIXES = (".png", ".jpg", ".jpeg", ".jfif", ".webp", ".gif", ".bmp", ".avif")
 NAMED_SKIPS = 5
 
 
 def plain_block(path: Path, notes: list[str]) -> Block:
+    """Until a file changes, a second look reads no image."""
+    identity = ["plain", AUDIT_VERSION, audit_extractor().key, str(path), str(home()), files_signature(path)]
+    found = cached("inspection", identity, lambda: _read(path))
+    columns, skipped = json.loads(found["listing"].tobytes())
+    if not all(map(os.path.exists, columns["filepath"])):  # the cached pictures were deleted
+        _read(path)
+    notes += skipped
+    columns |= {"kind": IMAGE, "position": np.arange(len(columns["name"])), "location": str(path)}
+    return Block(columns | suspect_columns(found), found["features"].astype(np.float32))
+
+
+def _read(path: Path) -> Arrays:
     files, root = open_images(path), images_behind(path)
     check_count(len(files), path)
-    audit_extractor()  # if its weights cannot be had, say so before reading
-    note(f"Reading and auditing {len(files):,} images of {path}.")
+    note(f"Auditing the {len(files):,} images of {path}, once.")
     features = audit_features(files.batches(SIDE), len(files))
-    notes += skipped_notes(files)
     columns = {
         "filepath": _shown_files(files, root),
-        "kind": IMAGE,
         "source": [name.rpartition("/")[0] or root.name for name in files.names],
-        "label": class_names(files.labels, files.class_names),
+        "label": class_names(files.labels, files.class_names).tolist(),
         "name": files.names,
-        "position": np.arange(len(files)),
-        "location": str(path),
     }
-    return Block(columns | audit_columns_of(features), features)
+    listing = np.frombuffer(json.dumps([columns, skipped_notes(files)]).encode(), np.uint8)
+    return {"features": features.astype(np.float16), "listing": listing, **suspects(features)}
 
 
 def skipped_notes(files: ImageCollection) -> list[str]:
@@ -55,5 +69,5 @@ def _shown_files(files: ImageCollection, root: Path) -> list[str]:
                 identity = hashlib.sha256(ascii([names[position], digest(image)]).encode()).hexdigest()[:32]
                 paths[position] = folder / f"{identity}.png"
                 if not paths[position].exists():
-                    write_picture(paths[position], image)
+                    write_picture(str(paths[position]), image)
     return list(map(str, paths))

@@ -10,15 +10,15 @@ from numpy.typing import NDArray
 from robbench.benchmark.inspection.findings import Columns, audit_columns, judge_columns, source_names
 from robbench.benchmark.inspection.method_weights import method_weights
 from robbench.benchmark.inspection.pictures import digest, numbered_pictures
-from robbench.benchmark.inspection.table import COVERED, HELD_OUT, TRAINING, WEIGHT, Block, check_count
+from robbench.benchmark.inspection.table import COVERED, GAP, HELD_OUT, TRAINING, WEIGHT, Block, check_count
 from robbench.benchmark.inspection.targets import Model
-from robbench.benchmark.scoring.arrays import Features, Images, Indices, Mask
-from robbench.benchmark.scoring.cache import cached
+from robbench.benchmark.scoring.arrays import Features, Images, Indices
+from robbench.benchmark.scoring.cache import Arrays, cached
 from robbench.benchmark.scoring.extractors import Extractor, class_token
-from robbench.benchmark.scoring.features import PART, cached_features, reference_count, reference_parts
+from robbench.benchmark.scoring.features import PART, cached_features, reference_parts
 from robbench.benchmark.scoring.judge import get_judge
 from robbench.benchmark.scoring.leakage import verdicts_per_sample
-from robbench.benchmark.scoring.neighbours import within_manifold
+from robbench.benchmark.scoring.neighbours import nearest, within_manifold
 from robbench.corruptions.dataset import Dataset
 from robbench.errors import RobbenchError
 
@@ -45,14 +45,15 @@ def real_blocks(
 
     The reference is shuffled, so they are a random choice. Those that training left out are shown only beside samples.
     """
-    clean = dataset._array("reference-rows")[: reference_count(dataset, limit)]
+    clean = dataset.reference_rows(limit)
     check_count(len(clean), dataset.path)
     origins, is_trained_on = dataset.origins(), clean < dataset.count
     share = is_trained_on.sum() / (dataset.count - dataset.outliers)
     outliers = np.flatnonzero(origins)[: int(np.ceil(share * dataset.outliers))]
     tokens, judged = _look(dataset, len(clean), outliers, extractor)
     for model, generated in samples:
-        judged[COVERED + model.label] = np.array([*_covered(tokens[: len(clean)], generated), *[None] * len(outliers)])
+        for field, values in _coverage(tokens[: len(clean)], generated).items():
+            judged[field + model.label] = np.array([*values.tolist(), *[None] * len(outliers)])
 
     rows = np.concatenate([clean, outliers])
     labels = np.concatenate([dataset.reference_labels(len(clean)), np.full(len(outliers), -1)])
@@ -99,14 +100,11 @@ def _look(dataset: Dataset, clean: int, outliers: Indices, extractor: Extractor)
     return np.concatenate(tokens), judge_columns(joined, dataset)
 
 
-def _covered(clean: Features, generated: Features) -> list[bool]:
-    def compute() -> dict[str, Mask]:
-        return {"covered": within_manifold(clean, generated)}
+def _coverage(clean: Features, generated: Features) -> Arrays:
+    def compute() -> Arrays:
+        return {COVERED: within_manifold(clean, generated), GAP: nearest(clean, generated, 1)[0][:, 0]}
 
-    covered: list[bool] = cached("inspection", ["covered", digest(clean), digest(generated)], compute)[
-        "covered"
-    ].tolist()
-    return covered
+    return cached("inspection", ["coverage", digest(clean), digest(generated)], compute)
 
 
 def _training_columns(

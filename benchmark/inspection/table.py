@@ -12,7 +12,7 @@ from robbench.errors import RobbenchError
 
 MAX_IMAGES = 500_000  # of one target; the rows are held in memory
 GENERATED, TRAINING, HELD_OUT, IMAGE, ABSENT = "generated", "training", "held out", "image", "absent"
-WEIGHT, COVERED = "weight_", "covered_by_"  # a run's label completes each
+WEIGHT, COVERED, GAP = "weight_", "covered_by_", "gap_to_"  # a run's label completes each
 
 # The sidebar's groups, and each field's type and description. A name that ends in _ stands for one field a run.
 FIELDS: dict[str, dict[str, tuple[type, str]]] = {
@@ -48,6 +48,7 @@ FIELDS: dict[str, dict[str, tuple[type, str]]] = {
     "runs": {
         WEIGHT: (float, "How strongly it pulls on this run's training; the mean is 1"),
         COVERED: (bool, "This run's samples reach this clean image, as in recall"),
+        GAP: (float, "The distance from this clean image's features to those of the run's nearest sample"),
     },
 }
 
