@@ -88,8 +88,11 @@ class Dataset:
 
     def reference(self, count: int | None = None) -> Images:
         """The whole inlier source, or its first `count`, in a shuffled order that depends on its pixels alone."""
-        rows = self._array("reference-rows")[:count]
-        return self._gather(self.manifest.train + self.manifest.reference.shards, rows)
+        return self._gather(self.manifest.train + self.manifest.reference.shards, self.reference_rows(count))
+
+    def reference_rows(self, count: int | None = None) -> Integers:
+        """Where each reference image is in training order. A row past the last means that training left it out."""
+        return self._array("reference-rows")[:count]
 
     def reference_labels(self, count: int | None = None) -> Integers:
         return self._array("reference-labels")[:count].astype(np.int64)

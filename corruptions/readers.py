@@ -1,5 +1,6 @@
 """The one way in which robbench reads images, for building, scoring and auditing alike."""
 
+import copy
 import lzma
 import pickle
 import struct
@@ -16,6 +17,7 @@ from robbench.corruptions import limits
 from robbench.corruptions.decoding import Options, Piece, prepared
 from robbench.corruptions.forms.contents import Skipped
 from robbench.corruptions.forms.detect import FORMS, read_path
+from robbench.corruptions.forms.selections import selected
 from robbench.corruptions.pixels import Images, Integers, ValueRange, as_uint8_images
 from robbench.errors import RobbenchError
 
@@ -74,6 +76,12 @@ class ImageCollection:
     def skipped(self) -> list[Skipped]:
         names = self._contents.names
         return self._contents.skipped + [Skipped(names[index], why) for index, why in self._unreadable.items()]
+
+    def only(self, names: list[str]) -> "ImageCollection":
+        """Some of the images, still in the source's order. The other files are not decoded."""
+        part = copy.copy(self)
+        part._contents, part._unreadable = selected(self._contents, names, self.path), {}
+        return part
 
     def batches(self, size: int | None, batch_size: int = 256, *, workers: int | None = None) -> Iterator[Images]:
         """Stream uint8 [n, H, W, 3], cut to the central square and resized, or untouched where `size` is None."""

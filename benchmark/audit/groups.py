@@ -11,17 +11,25 @@ from robbench.benchmark.scoring.arrays import Indices, Mask
 
 MAX_LEAVING = 0.4  # a cluster with a larger share of its links leaving is not worth a vote
 MAX_VOTES = 20
+SEPARATE_CUT = 10
+STRAY_LINKS = 4  # a further member that adds more than this to the cut is a stray
 
 
 @dataclass(frozen=True, eq=False)
 class Candidate:
     cluster: Cluster
     rows: Indices  # of all the images, not of the landmarks alone
+    size: int  # in landmarks
     cut: float  # links that cross its border either way, in a graph of as many images as there are landmarks
+
+    @property
+    def looseness(self) -> float:
+        """An arbitrary part of one connected mass has a cut that grows about as the root of its size."""
+        return float(self.cut / self.size**0.5)
 
 
 def candidates(graph: Graph, largest_share: float) -> list[Candidate]:
-    """The clusters of the landmarks, each with the images that have most of their neighbours in it. Largest first."""
+    """The clusters of the landmarks, each with the images that have most of their neighbours in it."""
     among = graph.neighbours[graph.landmarks]
     found, pending = [], hierarchy(among)
     while pending:
@@ -29,25 +37,34 @@ def candidates(graph: Graph, largest_share: float) -> list[Candidate]:
         if cluster.size > NEIGHBOURS:
             pending += cluster.parts
             if cluster.size <= largest_share * len(among) and (inside := _voted(cluster, among)).sum() > NEIGHBOURS:
-                links = inside[graph.neighbours].sum(axis=1)
-                crossing = np.minimum(links, NEIGHBOURS - links).sum()
-                found.append(
-                    Candidate(cluster, np.flatnonzero(2 * links > NEIGHBOURS), crossing * len(among) / len(links))
-                )
-    return sorted(found, key=lambda candidate: -len(candidate.rows))
+                found.append(_extended(cluster, inside, graph))
+    return found
 
 
 def _voted(cluster: Cluster, among: Indices) -> Mask:
-    """The cluster once each landmark has sided with most of its neighbours."""
+    """The cluster once each landmark has sided with most of its neighbours. At a tie it stays where it is."""
     inside = np.zeros(len(among), np.bool_)
     inside[cluster.members()] = True
     if inside[among[inside]].mean() < 1 - MAX_LEAVING:
         return np.zeros_like(inside)
     for _ in range(MAX_VOTES):
-        before, inside = inside, 2 * inside[among].sum(axis=1) > NEIGHBOURS
+        before, inside = inside, 2 * _links_into(inside, among) + inside > NEIGHBOURS
         if np.array_equal(before, inside):
             break
     return inside
+
+
+def _extended(cluster: Cluster, inside: Mask, graph: Graph) -> Candidate:
+    links = _links_into(inside, graph.neighbours)
+    members = 2 * links > NEIGHBOURS
+    members[graph.landmarks] = inside
+    crossing = np.where(members, NEIGHBOURS - links, links)
+    return Candidate(cluster, np.flatnonzero(members), int(inside.sum()), float(crossing.mean()) * len(inside))
+
+
+def _links_into(inside: Mask, neighbours: Indices) -> Indices:
+    links: Indices = np.einsum("nk->n", inside.view(np.int8).take(neighbours)).astype(np.int64)  # faster than sum
+    return links
 
 
 def apart(ordered: Iterable[Candidate], taken: Mask) -> list[Candidate]:
@@ -60,7 +77,8 @@ def apart(ordered: Iterable[Candidate], taken: Mask) -> list[Candidate]:
     return chosen
 
 
-def unmerged(qualified: list[Candidate]) -> list[Candidate]:
-    """Without those whose two halves both qualify, so that two kinds of outlier can be judged apart."""
-    clusters = {candidate.cluster for candidate in qualified}
-    return [candidate for candidate in qualified if not clusters.issuperset(candidate.cluster.parts)]
+def widest(qualified: list[Candidate], taken: Mask) -> list[Candidate]:
+    """The largest that do not overlap, but split where both halves are cut off, so that each source is judged apart."""
+    separate = {candidate.cluster for candidate in qualified if candidate.cut <= SEPARATE_CUT}
+    whole = (candidate for candidate in qualified if not separate.issuperset(candidate.cluster.parts))
+    return apart(sorted(whole, key=lambda candidate: candidate.cut / STRAY_LINKS - candidate.size), taken)

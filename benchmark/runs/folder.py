@@ -40,9 +40,11 @@ class RunFolder:
         self.dataset_file = self.path / "dataset-path.txt"
         self.log_file = self.path / "log.jsonl"
         self.checkpoint_file = self.path / "checkpoint.safetensors"
+        self.selection_file = self.path / "selection.npz"
         self.snapshots = self.path / "snapshots"
         self.samples_file = self.path / "samples.npz"
         self.verdicts_file = self.path / "verdicts.npz"
+        self.features_file = self.path / "features.npz"
         self.result_file = self.path / "result.json"
         self.report_file = self.path / "report.html"
 
@@ -81,7 +83,8 @@ class RunFolder:
         self.check_usable(spec)
         if not self.checkpoint_file.exists():
             write_text(self.spec_file, spec.model_dump_json(indent=2))
-            for stale in (self.samples_file, self.verdicts_file, self.result_file, *self.snapshots.glob("*")):
+            outputs = self.selection_file, self.samples_file, self.verdicts_file, self.result_file
+            for stale in (*outputs, *self.snapshots.glob("*")):
                 stale.unlink(missing_ok=True)
         write_text(self.dataset_file, str(dataset))
 

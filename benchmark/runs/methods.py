@@ -7,31 +7,15 @@ import inspect
 import json
 import sys
 import types
-from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 
-import numpy as np
-from numpy.typing import NDArray
-
 from robbench.baselines.method import Method
 from robbench.baselines.registry import BUILT_IN, installed_names, load_installed
-from robbench.corruptions.dataset import Dataset
+from robbench.benchmark.runs.controls import CONTROLS, DEFAULT_METHOD, Control
 from robbench.corruptions.storage import home, write_text
 from robbench.errors import USER_MODULE_PREFIX, RobbenchError
 from robbench.leaderboard.result import MethodIdentity
-
-
-@dataclass(frozen=True)
-class Control:
-    """A selection of the training images, made by the benchmark in front of a method."""
-
-    method: str
-    select: Callable[[Dataset], NDArray[np.bool_]]
-    uses_clean_data: bool
-
-
-CONTROLS = {"oracle": Control("ddgan", lambda dataset: dataset.origins() == 0, uses_clean_data=True)}
 
 
 @dataclass(frozen=True)
@@ -42,9 +26,32 @@ class Found:
 
 
 def find_method(reference: str) -> Found:
-    if control := CONTROLS.get(name := reference.lower()):
-        identity = MethodIdentity(name=name, uses_clean_data=control.uses_clean_data)
-        return Found(BUILT_IN[control.method], identity, control)
+    """`CONTROL:METHOD` puts a control in front of any method, and `CONTROL` alone in front of DDGAN."""
+    prefix, rest = _split(reference)
+    if prefix is None:
+        return _find_plain(reference)
+    found, control = _find_plain(rest), CONTROLS[prefix]
+    is_default = found.identity == MethodIdentity(name=DEFAULT_METHOD)
+    changes = {
+        "name": prefix if is_default else f"{prefix}:{found.identity.name}",
+        "uses_clean_data": control.uses_clean_data,
+        "uses_pretrained": control.uses_pretrained,
+    }
+    return Found(found.kind, found.identity.model_copy(update=changes), control)
+
+
+def _split(reference: str) -> tuple[str | None, str]:
+    """The control's name, if there is one, and the method behind it."""
+    prefix, colon, rest = reference.partition(":")
+    if prefix.lower() not in CONTROLS:
+        return None, reference
+    return prefix.lower(), rest if colon else DEFAULT_METHOD
+
+
+def _find_plain(reference: str) -> Found:
+    name = reference.lower()
+    if _split(reference)[0]:
+        raise RobbenchError(f"A run takes one control, and {reference} is a second. Write, say, filtered:rduot.")
     if name in BUILT_IN:
         return Found(BUILT_IN[name], MethodIdentity(name=name))
     if reference in installed_names():
@@ -70,7 +77,7 @@ def suggestion(word: str, choices: list[str]) -> str:
 def recall_method(identity: MethodIdentity) -> type[Method]:
     """The class behind a stored run. A run never brings code: a file's source comes from this user's own history."""
     if identity.source != "file":
-        if ":" in identity.name:
+        if ":" in _split(identity.name)[1]:
             raise RobbenchError(f"{identity.name!r} is not the name of an installed method.")
         return find_method(identity.name).kind
     assert identity.sha256 and identity.class_name

@@ -17,6 +17,7 @@ from robbench.baselines.networks.layers import count_parameters
 from robbench.baselines.paper_recipes import PUBLISHED
 from robbench.baselines.recipes import recipe
 from robbench.benchmark import cluster
+from robbench.benchmark.audit.features import audit_extractor
 from robbench.benchmark.runs.folder import RunFolder, identity_of
 from robbench.benchmark.runs.methods import Found, find_method
 from robbench.benchmark.runs.settings import apply_settings, flatten
@@ -105,7 +106,7 @@ def make_plan(request: Request) -> Plan:
         recipe=_provenance(found, task, dataset) + (f", with changes to {', '.join(changed)}" if changed else ""),
         parameters=parameters,
         network_calls=method.network_calls,
-        unranked=_departures(task, standard, config, parameters.get("generator", 0)),
+        unranked=_departures(task, standard, config, parameters.get("generator", 0)) + _stand_ins(found),
     )
     folder = RunFolder(request.out or home() / "runs" / folder_name(spec))
     folder.check_usable(spec)
@@ -121,7 +122,7 @@ def _provenance(found: Found, task: Task, dataset: Dataset) -> str:
     name = found.identity.name
     if found.identity.source != "built-in":
         return "the method's own"
-    if name == "robustgan":
+    if name.rpartition(":")[2] == "robustgan":
         return "a reconstruction"
     published = task.tier == "paper" and (dataset.scenario, dataset.size) in PUBLISHED.get(name, ())
     return "published" if published else "our choice"
@@ -141,6 +142,12 @@ def _departures(task: Task, standard: Config, config: Config, generator_paramete
         if generator_parameters > limit:
             reasons.append(f"The generator has {generator_parameters:,} parameters; the tier allows {limit:,}.")
     return reasons
+
+
+def _stand_ins(found: Found) -> list[str]:
+    if found.control and found.control.uses_pretrained and audit_extractor().weights.is_stand_in:
+        return ["The filter's network did not have the published weights."]
+    return []
 
 
 def _parameter_limit(task: Task) -> int:

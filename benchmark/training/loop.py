@@ -13,6 +13,7 @@ import torch
 from robbench.benchmark import cluster
 from robbench.benchmark.runs.folder import save_arrays, step_count
 from robbench.benchmark.runs.plan import Plan, build_method
+from robbench.benchmark.runs.selection import selection
 from robbench.benchmark.tiers import get_tier
 from robbench.benchmark.training.engine import Engine, explaining_memory
 from robbench.benchmark.training.feed import Feed
@@ -38,13 +39,18 @@ class Training:
         spec, config = plan.spec, plan.config
         engine = Engine.choose(cluster.local_device(), config.plain)
         images, mirrorable = plan.dataset.images(), plan.dataset.mirrorable()
+        self.progress = self.folder.progress()
         if plan.found.control:
-            kept = plan.found.control.select(plan.dataset)
+            kept = selection(plan.found.control, plan.dataset, self.folder)
             images, mirrorable = images[kept], mirrorable[kept]
+            dropped = {
+                "dropped": len(kept) - len(images),
+                "dropped_outliers": int(plan.dataset.origins()[~kept].astype(bool).sum()),
+            }
+            self.progress = self.progress.model_copy(update=dropped)
         self.feed = Feed(images, mirrorable, config.batch_size, spec.seed, engine.device)
         self.trainer = Trainer(build_method(plan.found.kind, config, spec.dataset.size, spec.seed), engine, spec.seed)
 
-        self.progress = self.folder.progress()
         if len(set(cluster.gather(self.progress.step))) > 1:
             raise RobbenchError(f"The processes see different checkpoints. Put {self.folder.path} on a shared disk.")
         if self.progress.step:
@@ -102,7 +108,7 @@ class Training:
         self.progress.images = self.trainer.step * self.plan.config.batch_size
         self.progress.seconds = round(time.monotonic() - self.started, 2)
         if self.leads:
-            self.folder.append_log(self.progress.model_dump(exclude={"stretches"}) | values)
+            self.folder.append_log(self.progress.model_dump(include={"step", "images", "seconds"}) | values)
         if self.board:
             for name, value in values.items():
                 self.board.add_scalar(name, value, self.progress.step)

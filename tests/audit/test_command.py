@@ -1,0 +1,160 @@
+import csv
+import json
+import os
+import shutil
+from html.parser import HTMLParser
+from pathlib import Path
+
+import numpy as np
+import pytest
+import typer
+from typer.testing import CliRunner
+
+from robbench import RobbenchError, build_data, open_images
+from robbench.benchmark.audit.auditing import audit
+from robbench.benchmark.audit.features import audit_features
+from robbench.benchmark.cli.audit import audit_command
+from robbench.benchmark.scoring.extractors import Extractor
+from robbench.corruptions.keep_list import read_keep_list
+
+app = typer.Typer()
+app.command()(audit_command)
+BAD = {f"bad/{index}.png" for index in range(15)}
+
+
+def run(*words):
+    result = CliRunner().invoke(app, list(map(str, words)), catch_exceptions=False)
+    return json.loads(result.stdout) if "--json" in words else result.stdout
+
+
+def state(folder):
+    return {path: (path.stat().st_mtime_ns, path.is_file() and path.read_bytes()) for path in folder.rglob("*")}
+
+
+class Page(HTMLParser):
+    def __init__(self, path):
+        super().__init__()
+        self.tags, self.texts = [], []
+        self.feed(path.read_text(encoding="utf-8"))
+
+    def handle_starttag(self, tag, attributes):
+        self.tags.append((tag, dict(attributes)))
+
+    def handle_data(self, text):
+        self.texts.append(text)
+
+
+def test_a_dirty_folder_becomes_a_clean_data_set_and_is_not_touched(photos):
+    (photos / "broken.png").write_bytes(b"cut")
+    before = state(photos)
+    answer = run(photos, "--json")
+    flagged = {image["name"] for image in answer["images"] if image["flagged"]}
+    assert flagged >= BAD
+    assert len(flagged - BAD) <= 6  # the stand-in finds a few of the good ones odd
+    assert answer["contamination"] == len(flagged) / 135
+    assert answer["groups"][0] == {"name": "1", "count": 15, "flagged": True, "kept": False}
+    assert [file["name"] for file in answer["skipped"]] == ["broken.png"]
+
+    shown = {tag["alt"]: tag["src"] for name, tag in Page(Path(answer["report"])).tags if name == "img"}
+    assert all(shown[name].startswith("data:image/jpeg") for name in flagged)
+    clean = build_data("mine", sources={"mine": answer["keep_list"]}, size=16)
+    assert (clean.count, clean.images().min() >= 156) == (135 - len(flagged), True)
+    assert state(photos) == before
+
+
+def test_groups_can_be_kept_without_reading_the_images_again(photos, monkeypatch):
+    first = audit(photos)
+    monkeypatch.delattr("robbench.benchmark.audit.sources.audit_features")
+    assert "(135 images)" in run(photos, "--keep", "1,lone")
+    assert read_keep_list(first.keep_list) == first.names
+    assert np.array_equal(audit(photos, keep=[1]).flagged, first.flagged)
+    with pytest.raises(RobbenchError, match=r"no group '9'.* groups are: 1"):
+        audit(photos, keep=[9])
+    with pytest.raises(RobbenchError, match="both kept and dropped"):
+        audit(photos, keep=[1], drop=[1])
+
+
+def test_a_group_too_large_to_flag_can_be_dropped(photos):
+    for index in range(30, 120):
+        (photos / "good" / f"{index}.png").unlink()
+    group = next(group for group in audit(photos).groups if group.name == "1")
+    assert (len(group.rows) >= 12, group.flagged, group.kept) == (True, False, True)
+    assert not set(read_keep_list(audit(photos, drop=[1]).keep_list)) & BAD
+
+
+def test_a_changed_folder_is_audited_again(photos):
+    audit(photos)
+    (photos / "good" / "0.png").write_bytes((photos / "bad" / "0.png").read_bytes())
+    assert "good/0.png" not in read_keep_list(audit(photos).keep_list)
+
+
+def test_names_stay_text(photos):
+    names = [
+        '=HYPERLINK("x").png',
+        "<img src=x onerror=alert(1)>.png",
+        '" onload="x.png',
+        "{{ 7*7 }}.png",
+        "@a,\nb.png",
+    ]
+    for index, name in enumerate([*names, os.fsdecode(b"caf\xe9.png")]):
+        (photos / "bad" / f"{index}.png").rename(photos / name)
+    done = audit(photos.rename(photos.with_name("<b>photos")), keep=[1, "lone"])
+    page = Page(done.report)
+    assert set(page.texts) >= {*names, "Audit of <b>photos"}
+    assert all(tag.keys() == {"src", "alt", "width", "height"} for name, tag in page.tags if name == "img")
+    with done.csv.open(newline="", encoding="utf-8") as file:
+        cells = {row["name"] for row in csv.DictReader(file)}
+    assert cells >= {f"'{names[0]}", *names[1:4], f"'{names[4]}"}
+    assert open_images(done.keep_list).names == done.names
+
+
+def test_an_edited_keep_list_is_not_lost(photos, tmp_path):
+    done = audit(photos, out=tmp_path / "out")
+    audit(photos, out=tmp_path / "out", keep=[1])
+    assert not list(done.folder.glob("*edited*"))
+    done.keep_list.write_text("good/1.png\n")
+    audit(photos, out=tmp_path / "out")
+    assert [path.read_text() for path in done.folder.glob("keep-edited-*.txt")] == ["good/1.png\n"]
+
+
+def test_places_that_are_not_the_audits_are_refused(photos, tmp_path):
+    with pytest.raises(RobbenchError, match="inside the images"):
+        audit(photos, out=photos / "audit")
+    (tmp_path / "mine").mkdir()
+    (tmp_path / "mine" / "report.html").write_text("mine")
+    with pytest.raises(RobbenchError, match="holds no audit"):
+        audit(photos, out=tmp_path / "mine")
+    done = audit(photos)
+    with pytest.raises(RobbenchError, match=r"holds keep\.txt"):
+        audit(done.keep_list, out=done.folder)
+
+
+def test_too_few_images_are_refused(photos, tmp_path):
+    with pytest.raises(RobbenchError, match="has 15"):
+        audit(photos / "bad")
+    np.save(tmp_path / "blank.npy", np.zeros((30, 8, 8, 3), np.uint8))
+    with pytest.raises(RobbenchError, match="fewer than 20 different"):
+        audit(tmp_path / "blank.npy")
+
+
+def test_a_data_set_is_audited_as_its_images_are_and_checked_against_its_truth(photos, tmp_path):
+    dataset = build_data("good+bad@10", sources={"good": photos / "good", "bad": photos / "bad"}, size=16)
+    np.save(tmp_path / "same.npy", dataset.images() / 255)
+    built, plain = run(dataset.path, "--json"), run(tmp_path / "same.npy", "--value-range", "0,1", "--json")
+    assert [image["score"] for image in built["images"]] == [image["score"] for image in plain["images"]]
+    assert (built["truth"], plain["truth"]) == ({"outliers": 12, "flagged": 12}, None)
+
+
+def test_features_are_cached_by_content(stand_in, monkeypatch):
+    images = np.random.default_rng(0).integers(0, 256, (30, 12, 12, 3), dtype=np.uint8)
+    first = audit_features(images)
+    assert not np.array_equal(audit_features(255 - images), first)
+    monkeypatch.delattr(Extractor, "__call__")
+    assert np.array_equal(audit_features(iter([images[:7], images[7:]])), first)
+
+
+def test_a_version_1_folder_is_taken_over(photos, tmp_path):
+    folder = shutil.copytree(Path(__file__).with_name("version1"), tmp_path / "out")
+    assert read_keep_list(folder / "keep.txt") == ["cats/1.png", "#2.png", "été.png"]
+    audit(photos, out=folder)
+    assert not list(folder.glob("*edited*"))
