@@ -40,7 +40,7 @@ class NetworkRatios:
         self.network, self.levels = network, network.levels
         self.table = network.table().detach()[0].flatten(0, 1)
         self.offsets = self.levels * torch.arange(network.digits, device=self.table.device)
-        self.block = (2**18 if self.table.is_cpu else 2**27) // self.table.shape[1]
+        self.block = (2**18 if self.table.is_cpu else 2**25) // self.table.shape[1]
 
     def log_ratios(self, x: Tensor, t: float, chain: Tensor, digit: Tensor, move: Tensor) -> Tensor:
         shifts = self.network.shifts(self.table.new_full((1, 1), t))

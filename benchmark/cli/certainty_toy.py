@@ -20,7 +20,7 @@ DATASETS_HELP = (
 
 
 def toy_command(
-    datasets: Annotated[list[str] | None, typer.Argument(metavar="[DATASET]...", help=DATASETS_HELP)] = None,
+    datasets: Annotated[list[str] | None, typer.Argument(metavar="DATASET", help=DATASETS_HELP)] = None,
     coding: Annotated[
         list[str] | None, typer.Option(metavar="A,B", help="binary, base5 or base10. The default is all.")
     ] = None,

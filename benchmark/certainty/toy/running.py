@@ -1,5 +1,6 @@
 """The whole toy job: training, both samplers, results and pictures."""
 
+import hashlib
 import json
 import time
 from collections import defaultdict
@@ -71,7 +72,7 @@ def certainty_toy(
     plans = [make_plan(problem, chosen, seed, settings or {}, root) for problem in problems]
     device = local_device()
     if tier is None and not exact:
-        cost = "about a minute a problem" if chosen == "tiny" else "the published 300,000 steps for each network"
+        cost = "a minute or two a problem" if chosen == "tiny" else "the published 300,000 steps for each network"
         note(f"There is {'no' if device.type == 'cpu' else 'a'} GPU, so the tier is {chosen}: {cost}. See --tier.")
     keep_freed_memory()
     runs: dict[str, ToyRun] = {}
@@ -145,7 +146,7 @@ def _score(plan: ToyPlan, device: torch.device, meter: Meter) -> None:
     def measurer(job: str) -> Measurer:
         return Measurer(plan, device, partial(meter.show, f"{job} {plan.problem}"))
 
-    notes = []
+    notes, weights_sha256 = [], None
     if plan.training is None:
         model: Ratios = ExactRatios(plan.problem, device)
     else:
@@ -155,6 +156,7 @@ def _score(plan: ToyPlan, device: torch.device, meter: Meter) -> None:
             best = min(models, key=lambda step: measurer(f"Trying step {step:,} of").selection_mmd(models[step]))
             notes.append(f"Of {len(models)} checkpoints, that of step {best:,} had the lowest baseline MMD.")
         model = models[best]
+        weights_sha256 = hashlib.sha256(plan.folder.checkpoint_file.read_bytes()).hexdigest()
     for sampler in SAMPLERS:
         began = time.monotonic()
         metrics, arrays = measurer(f"Sampling ({sampler})").measure(model, sampler)
@@ -167,6 +169,7 @@ def _score(plan: ToyPlan, device: torch.device, meter: Meter) -> None:
             tier=plan.spec.tier,
             seed=plan.spec.seed,
             config=plan.sampling.model_dump(mode="json"),
+            weights_sha256=weights_sha256,
             starts=plan.sampling.starts,
             repeats=plan.sampling.repeats,
             network_calls=plan.sampling.euler_steps,
