@@ -62,6 +62,10 @@ class Progress(Record):
     images: int = 0
     seconds: float = 0.0
     stretches: list[Stretch] = Field(default_factory=list)
+    dropped: int | None = None
+    """How many training images a control left out."""
+    dropped_outliers: int | None = None
+    """How many of those were outliers."""
 
 
 class CurvePoint(Record):

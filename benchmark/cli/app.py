@@ -8,8 +8,12 @@ from typing import Annotated
 import typer
 
 from robbench import __version__
+from robbench.benchmark.cli.audit import audit_command
+from robbench.benchmark.cli.certainty import certainty_app
 from robbench.benchmark.cli.data import build_data_command, list_command
 from robbench.benchmark.cli.evaluate import evaluate_command
+from robbench.benchmark.cli.inspect import inspect_command
+from robbench.benchmark.cli.leaderboard import leaderboard_app
 from robbench.benchmark.cli.run import demo_command, run_command, sample_command
 from robbench.benchmark.cli.speed import speed_command
 from robbench.benchmark.cli.sweep import sweep_command
@@ -24,6 +28,10 @@ app.command("sample")(sample_command)
 app.command("evaluate")(evaluate_command)
 app.command("sweep")(sweep_command)
 app.command("speed")(speed_command)
+app.add_typer(certainty_app, name="certainty")
+app.command("audit")(audit_command)
+app.command("inspect")(inspect_command)
+app.add_typer(leaderboard_app, name="leaderboard")
 
 
 @app.callback(invoke_without_command=True)
