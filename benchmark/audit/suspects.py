@@ -80,8 +80,9 @@ def _clusters(features: Features, points: Features, distinct: Indices) -> list[_
     # Cut off from the rest.
     found = candidates(link(points, landmarks), largest_share=0.5)
     minorities = [one for one in found if len(one.rows) <= MAX_FOREIGN_SHARE * count]
-    for one in widest([one for one in minorities if one.cut <= CUT_LIMIT], taken):
-        claim(one, _score(one.cut, CUT_LIMIT))
+    limit = CUT_LIMIT * (len(landmarks) / LANDMARKS) ** 0.5  # in a small set, classes have lower cuts too
+    for one in widest([one for one in minorities if one.cut <= limit], taken):
+        claim(one, _score(one.cut, limit))
     # Small, and cut off.
     if len(distinct) > LANDMARKS:
         small = [one for one in candidates(link(points, distinct), FINE_SHARE) if one.cut <= FINE_CUT_LIMIT]
