@@ -1,6 +1,6 @@
 """Plants outliers among real images, and reports how well the audit and the nearest-neighbour score find them.
 
-python scripts/check_audit.py --skip 3300 ci+mt ft+mt mt+ft ce+ft ce+ch ce+fce ci ft mt ce
+python scripts/check_audit.py --skip 8000 ci+mt ft+mt mt+ft ce+ft ce+ch ce+fce ci ft mt ce
 """
 
 import argparse
@@ -23,12 +23,12 @@ SPARE = 1000  # outliers come from after the inliers' place in a source, so that
 
 
 @cache
-def pool(name: str, size: int, start: int, count: int) -> tuple[Features, Indices]:
-    """The features and classes of a source's images from `start` on, or of its last ones if it is shorter."""
+def pool(name: str, size: int, start: int, count: int, spare: int = 0) -> tuple[Features, Indices]:
+    """The features and classes of a source's images from `start` on, or of its last but `spare` if it is shorter."""
     source = get_source(name)
     files = get_source(source.files_of)
     collection = open_images(local_path(files, remembered_sources()) or download_source(files))
-    start = max(0, min(start, len(collection) - count))
+    start = max(0, min(start, len(collection) - count - spare))
     part = collection.only(collection.names[start : start + count])
     images = np.concatenate([piece.images for piece in part.pieces(size, squash=source.squash)])
     return audit_features(images[:, ::-1] if source.upside_down_of else images), part.labels
@@ -36,7 +36,7 @@ def pool(name: str, size: int, start: int, count: int) -> tuple[Features, Indice
 
 def check(names: list[str], percent: float, count: int, skip: int) -> str:
     size, each = get_source(names[0]).size, int(count * percent / 100) // max(1, len(names) - 1)
-    inliers, labels = (array[: count - each * (len(names) - 1)] for array in pool(names[0], size, skip, count))
+    inliers, labels = (array[: count - each * (len(names) - 1)] for array in pool(names[0], size, skip, count, SPARE))
     outliers = [pool(name, size, skip + count, max(SPARE, each))[0][::-1][:each] for name in names[1:]]
     features = np.concatenate([inliers, *outliers])
     is_outlier = np.arange(len(features)) >= len(inliers)

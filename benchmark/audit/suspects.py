@@ -1,5 +1,6 @@
 """Scores images as lone outliers or as members of a foreign cluster. docs/audit.md explains the method."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
@@ -19,10 +20,10 @@ LANDMARKS = 3000
 MAX_FOREIGN_SHARE = 0.25
 CUT_LIMIT = 28  # links; a foreign source has up to about 20, and the most distinct class of a clean set 60 or more
 SHOWN_CUT = 4 * CUT_LIMIT
-REMOTE = 3.5  # the isolation of a cluster's median member; that of a class is up to about 2.5
 SHOWN_CUT_EACH = 3  # for each member
-KINDS = 20  # a set whose second tightest cluster is less loose than this has distinct kinds, as digits or clothes do
-TIGHT, LEAD = 25, 1.5  # elsewhere the tightest is foreign up to this looseness, if it is this far ahead of the next
+# Looseness: of a class of digits or clothes it is under 15, and of any part of a set of faces or photographs over 20.
+TIGHT, LOOSE = 15, 20
+LOOSEST, LEAD = 25, 1.5  # up to this looseness, a cluster still counts if it is this many times as tight as the next
 POINTS_PER_HALVING = 1.5  # of the cut
 
 # A second, finer graph finds the clusters that are too small to have enough members among the first's landmarks.
@@ -88,17 +89,20 @@ def _clusters(features: Features, points: Features, distinct: Indices) -> list[_
         small = [one for one in candidates(link(points, distinct), FINE_SHARE) if one.cut <= FINE_CUT_LIMIT]
         for one in widest(small, taken):
             claim(one, _score(one.cut, FINE_CUT_LIMIT))
-    # The one tight cluster in a set that is otherwise all of a piece.
+    # Tight, in a set that is otherwise all of a piece.
+    tight = [one for one in found if one.looseness <= TIGHT]
+    if len(np.unique(_joined(one.rows for one in tight))) <= MAX_FOREIGN_SHARE * count:
+        for one in widest(tight, taken):
+            claim(one, _score(one.looseness, LOOSEST))
     tightest = apart(sorted(found, key=lambda one: one.looseness), taken)
-    second = tightest[1].looseness if len(tightest) > 1 else np.inf
-    if tightest and second >= KINDS and tightest[0].looseness * LEAD <= second:
-        claim(tightest[0], _score(tightest[0].looseness, TIGHT))
+    if tightest and all(one.looseness >= max(LOOSE, LEAD * tightest[0].looseness) for one in tightest[1:]):
+        claim(tightest[0], _score(tightest[0].looseness, LOOSEST))
     # Nearly cut off: foreign only if it is also far from the rest.
     nearly = [one for one in found if one.cut <= min(SHOWN_CUT, SHOWN_CUT_EACH * one.size)]
     ordinary = landmarks[~np.isin(landmarks, _foreign_rows(judged))]
     for one in apart(sorted(nearly, key=lambda one: one.cut), taken):
-        beyond = _remoteness(features, one.rows, ordinary) - REMOTE
-        claim(one, THRESHOLD + beyond if beyond >= 0 else -np.inf)
+        remoteness = _remoteness(features, one.rows, ordinary)
+        claim(one, remoteness if remoteness >= THRESHOLD else -np.inf)
 
     if np.isin(distinct, _foreign_rows(judged)).mean() >= 0.5:  # no majority is left for them to be foreign to
         return [_Judged(one.rows, -np.inf) for one in judged]
@@ -106,7 +110,11 @@ def _clusters(features: Features, points: Features, distinct: Indices) -> list[_
 
 
 def _foreign_rows(judged: list[_Judged]) -> Indices:
-    return np.concatenate([np.empty(0, np.int64), *(one.rows for one in judged if one.score >= THRESHOLD)])
+    return _joined(one.rows for one in judged if one.score >= THRESHOLD)
+
+
+def _joined(parts: Iterable[Indices]) -> Indices:
+    return np.concatenate([np.empty(0, np.int64), *parts])
 
 
 def _score(value: float, limit: float) -> float:
