@@ -15,7 +15,7 @@ import torch
 
 from robbench import Noise, Task
 from robbench.baselines.methods.tauldr import TauLDR
-from robbench.baselines.tauldr.leaping import Moment, leap, reverse_rates
+from robbench.baselines.tauldr.leaping import Moment, reverse_rates
 from robbench.baselines.tauldr.process import EPSILON, SMALLEST_TRANSITION, base_rates, rows
 from robbench.benchmark.cluster import local_device
 from robbench.benchmark.runs.plan import build_method, configure
@@ -81,7 +81,7 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("--tier", default="tiny", choices=("tiny", "small", "paper"))
     parser.add_argument("--sampler", default="baseline", choices=("baseline", "dpf", "balanced"))
-    parser.add_argument("--rounds", type=int, default=3)
+    parser.add_argument("--rounds", type=int, default=5)
     options = parser.parse_args()
 
     device = local_device()
@@ -104,14 +104,11 @@ def main():
         return (network / len(few), rest / len(few)), output, moved.flatten()
 
     def step_our_way(t):
-        def move():
-            given = ours.process, Moment.at(ours.process, t), ours.form, output, x.flatten(), options.sampler
-            return leap(*given, gap, noise.generator)
-
         with tuned.computing(tuned.sampling_dtype):
-            network, output = timed(lambda: ours.generator(x, t[None]).flatten(0, 3), device)
-        rest, moved = timed(move, device)
-        return (network / batch, rest / batch), output[: few.numel()], moved[: few.numel()]
+            network, _ = timed(lambda: ours.generator.in_own_order(x, t[None]), device)
+            whole, (moved, _) = timed(lambda: ours.step(x, t, gap, noise), device)
+            output = ours.generator(few, t[None]).flatten(0, 3)
+        return (network / batch, (whole - network) / batch), output, moved[: len(few)].flatten()
 
     seconds, rate_error, law_error = {"direct": [], "robbench": []}, 0.0, 0.0
     for step in (step_directly, step_our_way):

@@ -85,7 +85,8 @@ class TauLDR(Method):
             t = earliest + (1 - earliest) * batch.noise.uniform(count)
             transitions = self.process.transition(t)
             x = corrupt(self.process, transitions, clean, batch.noise)
-        output = self.generator(x.view(count, 3, self.side, self.side), t).flatten(1, 3)
+        output = self.generator.in_own_order(x.view(count, 3, self.side, self.side), t)
+        clean, x = clean[:, self.generator.order], x[:, self.generator.order]
         with full_precision(output):
             likelihood = rows_of_each(transitions.mT + EPSILON, x)
             logits = self.form.logits(output, likelihood)
@@ -99,11 +100,12 @@ class TauLDR(Method):
 
     def step(self, x: Tensor, t: Tensor, gap: float | None, noise: Noise) -> tuple[Tensor, Tensor]:
         """One leap back from `t` or, with no `gap`, the likeliest clean levels; and whether all was finite."""
-        output = self.generator(x, t[None]).flatten(0, 3)
+        output = self.generator.in_own_order(x, t[None]).flatten(0, 1)
+        levels = x.flatten(1).index_select(1, self.generator.order).flatten()
         with full_precision(output):
-            given = self.process, Moment.at(self.process, t), self.form, output, x.flatten()
+            given = self.process, Moment.at(self.process, t), self.form, output, levels
             levels = likeliest(*given) if gap is None else leap(*given, self.config.sampler, gap, noise.generator)
-        return levels.view_as(x), output.sum().isfinite()
+        return levels.view(len(x), -1).index_select(1, self.generator.inverse_order).view_as(x), output.sum().isfinite()
 
     def sample(self, start: Tensor, noise: Noise) -> Tensor:
         earliest, steps = self.config.process.min_time, self.config.sampling_steps

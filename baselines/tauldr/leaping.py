@@ -11,7 +11,7 @@ from robbench.baselines.tauldr.process import EPSILON, Process, rows
 
 SamplerName = Literal["baseline", "dpf", "balanced"]
 
-VALUES_AT_ONCE = {"cpu": 2**17, "cuda": 2**27}  # on a CPU, what stays in cache
+VALUES_AT_ONCE = {"cpu": 2**19, "cuda": 2**27}  # on a CPU, what stays in cache
 NARROW_BAND = 4  # up to here, a Poisson number for each destination is the cheaper way
 
 

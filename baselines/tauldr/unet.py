@@ -88,6 +88,9 @@ def _layers(config: UNetConfig) -> Iterator[nn.Module]:
 class UNet(nn.Module):
     """Levels [B, 3, H, W] and times [B] or [1] give float32 [B, 3, H, W, F], which a form in `outputs` reads."""
 
+    order: Tensor
+    inverse_order: Tensor
+
     def __init__(self, config: UNetConfig, side: int, levels: int) -> None:
         super().__init__()
         if side % (multiple := config.fold << (len(config.multipliers) - 1)):
@@ -114,7 +117,16 @@ class UNet(nn.Module):
             else Dense(width, levels * colours, "average", 0.01)
         )
 
+        order = torch.arange(3 * side**2, device="cpu").view(3, side, side)
+        order = (order if logistic else F.pixel_unshuffle(order, config.fold).permute(1, 2, 0)).flatten()
+        self.register_buffer("order", order, persistent=False)
+        self.register_buffer("inverse_order", order.argsort(), persistent=False)
+
     def forward(self, x: Tensor, t: Tensor) -> Tensor:
+        return self.in_own_order(x, t).index_select(1, self.inverse_order).unflatten(1, x.shape[1:])
+
+    def in_own_order(self, x: Tensor, t: Tensor) -> Tensor:
+        """[B, K, F], for the flat positions in `order`. Moving the levels costs far less than moving the output."""
         op, fold = ops.current(), self.config.fold
         z = x * (2 / (self.levels - 1)) - 1
         with full_precision(z):
@@ -124,7 +136,7 @@ class UNet(nn.Module):
         for layer in self.layers:
             h = layer(h, state)
         if isinstance(self.head, Dense):
-            cells = self.head(h.permute(0, 2, 3, 1)).unflatten(3, (3, fold, fold, self.levels))
-            return cells.permute(0, 3, 1, 4, 2, 5, 6).reshape(*x.shape, self.levels).float()  # type: ignore[no-any-return]
+            cells: Tensor = self.head(h.permute(0, 2, 3, 1).contiguous())
+            return cells.view(len(x), -1, self.levels).float()
         change, log_scale = op.leave(op.conv(h, self.head.weight, self.head.bias), fold).float().chunk(2, dim=1)
-        return torch.stack([torch.tanh(z + change), log_scale], dim=-1)
+        return torch.stack([torch.tanh(z + change), log_scale], dim=-1).flatten(1, 3)

@@ -93,8 +93,9 @@ def classifier_from_labels(extractor: Extractor, dataset: Dataset) -> Classifier
         arrays: Arrays = {"weights": weights, "classes": np.unique(labels[fitted])}
         return arrays | {"accuracy": np.array([np.mean(_predict(arrays, real[held_out]) == labels[held_out])])}
 
+    label_hash = hashlib.sha256(labels.tobytes()).hexdigest()
     # The fit is convex, so what went into it names it better than its weights, whose last bits vary by machine.
-    identity = [RECIPE, WEAR_RECIPE, extractor.key, dataset.reference_fingerprint, hashlib.sha256(labels).hexdigest()]
+    identity = [RECIPE, WEAR_RECIPE, extractor.key, dataset.reference_fingerprint, label_hash]
     arrays = cached("classifiers", identity, fit)
     scorer = Scorer(
         name=f"logistic regression on {dataset.inlier_source} labels",

@@ -52,8 +52,8 @@ def score_certainty(
         spread, remedy = _score_images(arrays, dataset, tier, classifier) if given else summarise(arrays), "--dataset"
     if "path_lengths" in arrays:
         spread.metrics["path_length"] = mean_score(arrays["path_lengths"].mean(axis=1))
-        if "transport" in spread.metrics and (length := spread.metrics["path_length"].value):
-            spread.metrics["efficiency"] = Score(value=spread.metrics["transport"].value / length)
+        if "distance" in spread.metrics and (length := spread.metrics["path_length"].value):
+            spread.metrics["efficiency"] = Score(value=spread.metrics["distance"].value / length)
     if not spread.metrics.keys() & QUALITY_METRICS.values():
         spread.notes.append(
             f"There is no quality figure, and a sampler that returns its start also scores 0. Give {remedy}."
@@ -79,7 +79,7 @@ def _score_digits(arrays: Arrays, problem: str | None) -> Spread:
             raise RobbenchError(f"MMD takes up to {MOST_MMD_DIGITS} digits. Leave out the array `reference`.")
         spread.metrics["mmd"] = Score(value=mmd(samples[:MOST_MMD_POINTS, 0], reference[:MOST_MMD_POINTS]))
     if "starts" in arrays:
-        spread.metrics["transport"] = transport(arrays["starts"], samples)
+        spread.metrics["distance"] = transport(arrays["starts"], samples)
     return spread
 
 

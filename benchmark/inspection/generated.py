@@ -1,7 +1,6 @@
 """The rows of a model's samples."""
 
 import zipfile
-from collections.abc import Iterator
 
 import numpy as np
 
@@ -111,8 +110,8 @@ def _nearest_columns(images: Images, found: Arrays, dataset: Dataset, folder: st
     own, theirs = thumbnails(images), thumbnails(originals)[places]
     squared = np.minimum(*(np.square(view - theirs).mean(axis=1) for view in (own, mirror(own))))
 
-    def pairs(missing: Indices) -> Iterator[Images]:
-        return (np.hstack([images[position], originals[places[position]]]) for position in missing)
+    def pairs(missing: Indices) -> Images:
+        return np.concatenate([images[missing], originals[places[missing]]], axis=2)
 
     return {
         "is_copy": found["copy"],

@@ -3,7 +3,7 @@
 import hashlib
 import io
 import os
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
 
@@ -15,9 +15,11 @@ from robbench.benchmark.scoring.arrays import Images, Indices
 from robbench.corruptions.pixels import pixel_hasher
 from robbench.corruptions.shards import encode_png
 from robbench.corruptions.storage import home
+from robbench.errors import RobbenchError
 
 UNCOMPRESSED_SIDE = 64  # up to here, compression takes most of the time and saves a few kilobytes
 LARGEST_SIDE = 512
+BATCH = 2000
 
 
 def digest(array: NDArray[Any]) -> str:
@@ -37,29 +39,39 @@ def picture_folder(name: str) -> Path:
     return folder
 
 
-def numbered_pictures(name: str, numbers: Indices, load: Callable[[Indices], Iterable[Images]]) -> list[str]:
+def numbered_pictures(name: str, numbers: Indices, load: Callable[[Indices], Images]) -> list[str]:
     """The path of each image. `load` is asked only for those that are not written yet."""
-    folder = picture_folder(name)
-    written = {entry.name for entry in os.scandir(folder)}
-    missing = np.array([number for number in numbers.tolist() if f"{number}.png" not in written], np.int64)
-    if len(missing):
-        for number, image in zip(missing.tolist(), load(missing), strict=True):
-            write_picture(f"{folder}{os.sep}{number}.png", image)
-    return [f"{folder}{os.sep}{number}.png" for number in numbers.tolist()]
+    folder = f"{picture_folder(name)}{os.sep}"
+    paths = [f"{folder}{number}.png" for number in numbers.tolist()]
+    missing = np.flatnonzero([not is_written(path) for path in paths])
+    for start in range(0, len(missing), BATCH):
+        places = missing[start : start + BATCH]
+        write_pictures([paths[place] for place in places], load(numbers[places]))
+    return paths
 
 
-def write_picture(path: str, image: Images) -> None:
-    """Unlike `atomic_path` it does not wait for the disk, which would take minutes for all the pictures of a run."""
-    partial = f"{path}.partial-{os.getpid()}"
-    with open(partial, "wb") as file:  # noqa: PTH123 - a Path for each of so many files is slow
-        file.write(_png(image))
-    os.replace(partial, path)  # noqa: PTH105
+def is_written(path: str) -> bool:
+    try:
+        return os.stat(path).st_size > 0  # noqa: PTH116 - a Path for each of so many files is slow
+    except FileNotFoundError:
+        return False
 
 
-def _png(image: Images) -> bytes:
-    if len(image) <= UNCOMPRESSED_SIDE and image.shape[1] <= LARGEST_SIDE:
-        return encode_png(image)
-    picture, file = Image.fromarray(image), io.BytesIO()
-    picture.thumbnail((LARGEST_SIDE, LARGEST_SIDE))
-    picture.save(file, "PNG", compress_level=1)
-    return file.getvalue()
+def write_pictures(paths: list[str], images: Images) -> None:
+    """`atomic_path` would take minutes for a run. A file is one write, so a kill leaves it empty, which is unwritten."""
+    for path, data in zip(paths, _pngs(images), strict=True):
+        with open(path, "wb", buffering=0) as file:  # noqa: PTH123
+            if file.write(data) < len(data):
+                file.truncate(0)
+                raise RobbenchError(f"There is no room for {path}. Free some space, or move ROBBENCH_HOME.")
+
+
+def _pngs(images: Images) -> Iterator[bytes]:
+    if images.shape[1] <= UNCOMPRESSED_SIDE and images.shape[2] <= LARGEST_SIDE:
+        yield from map(encode_png, images)
+        return
+    for image in images:
+        picture, file = Image.fromarray(image), io.BytesIO()
+        picture.thumbnail((LARGEST_SIDE, LARGEST_SIDE))
+        picture.save(file, "PNG", compress_level=1)
+        yield file.getvalue()

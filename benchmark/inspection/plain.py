@@ -2,7 +2,6 @@
 
 import hashlib
 import json
-import os
 from pathlib import Path
 
 import numpy as np
@@ -10,7 +9,7 @@ import numpy as np
 from robbench.benchmark.audit.features import SIDE, audit_extractor, audit_features
 from robbench.benchmark.audit.suspects import AUDIT_VERSION
 from robbench.benchmark.inspection.findings import suspect_columns, suspects
-from robbench.benchmark.inspection.pictures import digest, path_digest, picture_folder, write_picture
+from robbench.benchmark.inspection.pictures import digest, is_written, path_digest, picture_folder, write_pictures
 from robbench.benchmark.inspection.real import class_names
 from robbench.benchmark.inspection.table import IMAGE, Block, check_count
 from robbench.benchmark.scoring.cache import Arrays, cached
@@ -29,7 +28,7 @@ def plain_block(path: Path, notes: list[str]) -> Block:
     identity = ["plain", AUDIT_VERSION, audit_extractor().key, str(path), str(home()), files_signature(path)]
     found = cached("inspection", identity, lambda: _read(path))
     columns, skipped = json.loads(found["listing"].tobytes())
-    if not all(map(os.path.exists, columns["filepath"])):  # the cached pictures were deleted
+    if not all(map(is_written, columns["filepath"])):  # the cached pictures were deleted
         _read(path)
     notes += skipped
     columns |= {"kind": IMAGE, "position": np.arange(len(columns["name"])), "location": str(path)}
@@ -61,13 +60,13 @@ def _shown_files(files: ImageCollection, root: Path) -> list[str]:
     """The user's own file where a browser can show it, and otherwise a copy that is named after the image."""
     names = files.names
     own = [name.lower().endswith(BROWSER_SUFFIXES) and root.is_dir() and (root / name).is_file() for name in names]
-    paths = [root / name for name in names]
+    paths = [str(root / name) for name in names]
     if not all(own):
         folder = picture_folder(path_digest(root))
         for position, image in enumerate(image for piece in files.pieces(None) for image in piece.images):
             if not own[position]:
                 identity = hashlib.sha256(ascii([names[position], digest(image)]).encode()).hexdigest()[:32]
-                paths[position] = folder / f"{identity}.png"
-                if not paths[position].exists():
-                    write_picture(str(paths[position]), image)
-    return list(map(str, paths))
+                paths[position] = str(folder / f"{identity}.png")
+                if not is_written(paths[position]):
+                    write_pictures([paths[position]], image[None])
+    return paths

@@ -1,7 +1,7 @@
 """The rows of a data set's own images."""
 
 from collections.abc import Iterator
-from functools import partial
+from functools import cache, partial
 from typing import Any
 
 import numpy as np
@@ -70,7 +70,8 @@ def real_blocks(
         yield Block(columns | _training_columns(dataset, rows[trained], samples, draws, notes), tokens[trained])
     if samples and len(held_out):
         folder = f"{dataset.fingerprint[:32]}-{dataset.reference_fingerprint[:32]}"
-        paths = numbered_pictures(folder, held_out, lambda missing: dataset.reference(len(clean))[missing])
+        reference = cache(lambda: dataset.reference(len(clean)))
+        paths = numbered_pictures(folder, held_out, lambda missing: reference()[missing])
         origin = {"kind": HELD_OUT, "source": dataset.inlier_source, "truth": "inlier", "scenario": dataset.scenario}
         columns = {name: values[held_out] for name, values in judged.items()}
         yield Block({"filepath": paths, **origin, **columns}, tokens[held_out])

@@ -92,3 +92,11 @@ def test_the_hierarchy_splits_at_a_bridge_and_never_joins_what_is_unlinked():
     joined, alone = sorted(hierarchy(np.array(cliques)), key=lambda root: -root.size)
     assert sorted(sorted(part.members()) for part in joined.parts) == [[0, 1, 2, 3], [4, 5, 6, 7]]
     assert sorted(alone.members()) == [8, 9, 10, 11]
+
+
+def test_tight_clusters_in_a_set_without_kinds_are_foreign_whatever_their_cut(monkeypatch):
+    monkeypatch.setattr(suspects, "CUT_LIMIT", -1)
+    monkeypatch.setattr(suspects, "SHOWN_CUT", -1)
+    found = find_suspects(np.concatenate([cloud(40, 1, 0.3), cloud(40, 2, 0.3), cloud(1120, 0)]))
+    assert found.foreign[:2] == [True, True]
+    assert set(members(found, 0) + members(found, 1)) == set(range(80))

@@ -47,7 +47,7 @@ def test_quality_exposes_a_sampler_that_returns_its_start():
 def test_transport_and_path_length():
     arrays = {"samples": DIGITS + 1.0, "starts": DIGITS[:, 0] + 3, "path_lengths": np.full((4, 10), 128)}
     metrics = score_certainty(arrays).metrics
-    assert [metrics[name].value for name in ("transport", "path_length", "efficiency")] == [32, 128, 0.25]
+    assert [metrics[name].value for name in ("distance", "path_length", "efficiency")] == [32, 128, 0.25]
 
 
 def test_outlier_repeat_counts_ordered_pairs():

@@ -155,7 +155,7 @@ def test_jumps_have_the_cumulants_of_independent_poisson_numbers(width, scale):
 def test_sampling_with_the_exact_network_returns_the_data(sampler):
     method = TauLDR(TauLDRConfig(**SMALL), 4).eval().sampling(sampler, steps=200)
     law = torch.tensor([0.5, 0, 0, 0, 0, 0, 0.5, 0])
-    method.generator.forward = lambda x, t: (law + 1e-12).log().expand(*x.shape, 8)
+    method.generator.in_own_order = lambda x, t: (law + 1e-12).log().expand(len(x), 48, 8)
     levels = method.to_levels(method.sample(method.start(50, noise()), noise(1)))
     assert (torch.bincount(levels.flatten(), minlength=8) / levels.numel() - law).abs().max() < 0.04
 
@@ -169,6 +169,16 @@ def test_schedule_of_the_leaps(to_zero, times, gaps):
     method.step = lambda x, t, gap, noise: seen.append((t.item(), gap)) or (x, True)
     method.sample(method.start(1, noise()), noise())
     assert [t for t, _ in seen] == pytest.approx(times) and [gap for _, gap in seen] == pytest.approx([*gaps, None])
+
+
+def test_each_position_gets_its_own_output_when_patches_are_folded():
+    method = TauLDR(TauLDRConfig(**SMALL | {"generator": SMALL["generator"] | {"fold": 2}}), 4).requires_grad_(False)
+    wanted = torch.arange(12) % 8  # for each channel and place in a patch
+    method.generator.head.bias.copy_(80 * torch.eye(8)[wanted].flatten() - 40)
+    x, t = method.start(1, noise()), torch.tensor(1.0)
+    expected = torch.nn.functional.pixel_shuffle(wanted.view(1, 12, 1, 1).expand(1, 12, 2, 2), 2)
+    assert torch.equal(method.step(x, t, None, noise())[0], expected)
+    assert torch.equal(method.generator(x, t[None]).argmax(dim=-1), expected)
 
 
 def test_an_overflow_shows_in_the_samples():
