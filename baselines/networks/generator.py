@@ -207,4 +207,4 @@ class Generator(nn.Module):
         for layer in self.layers:
             h = layer(h, state)
         h = op.leave(h.to(x.dtype), fold)
-        return h.tanh() if self.bounded else h
+        return op.tanh(h) if self.bounded else h

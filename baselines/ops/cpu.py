@@ -21,6 +21,12 @@ LARGEST_SIDE = 32  # the matrices along a side are dense, so beyond this PyTorch
 class CpuOps(TunedOps):
     joins_batches = False  # half the batch stays in cache better
 
+    def convolve(self, x: Tensor, weight: Tensor) -> Tensor:
+        return convolve(x, weight)
+
+    def linear(self, x: Tensor, weight: Tensor) -> Tensor:
+        return F.linear(x, weight)
+
     def enter(self, images: Tensor, fold: int = 1) -> Tensor:
         patches = images.unflatten(3, (-1, fold)).unflatten(2, (-1, fold))
         return as_map(patches.permute(2, 4, 0, 1, 3, 5).contiguous().flatten(3))
@@ -28,14 +34,17 @@ class CpuOps(TunedOps):
     def leave(self, h: Tensor, fold: int) -> Tensor:
         return torch.unflatten(h, 1, (-1, fold, fold)).permute(0, 1, 4, 2, 5, 3).contiguous().flatten(4).flatten(2, 3)
 
+    def tanh(self, x: Tensor) -> Tensor:
+        return (2 * x).sigmoid_().mul(2).sub_(1)  # PyTorch's tanh is MKL's, which takes AMD's processors far longer
+
     def conv(self, x: Tensor, weight: Tensor, bias: Tensor | None = None, stride: int = 1) -> Tensor:
         if stride != 1 or x.shape[2] > LARGEST_SIDE:
             return super().conv(x.contiguous(memory_format=self.memory_format), weight, bias, stride)
-        h = convolve(by_position(x), weight)
+        h = self.convolve(by_position(x), weight)
         return as_map(h if bias is None else h + _each_sample(bias, x))
 
     def project(self, x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
-        h = F.linear(by_position(x), weight)
+        h = self.linear(by_position(x), weight)
         return as_map(h if bias is None else h + _each_sample(bias, x))
 
     def norm(
@@ -55,7 +64,7 @@ class CpuOps(TunedOps):
         return as_map(total.add_(_each_sample(bias, h)).mul_(MERGE_SCALE))
 
     def project_merge(self, h: Tensor, parts: Parts, weight: Tensor, bias: Tensor) -> Tensor:
-        total = F.linear(_joined(parts), weight) + by_position(h)
+        total = self.linear(_joined(parts), weight) + by_position(h)
         return as_map(total.add_(_each_sample(bias, h)).mul_(MERGE_SCALE))
 
     def resample(self, x: Tensor, how: Resampling) -> Tensor:

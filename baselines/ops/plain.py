@@ -80,6 +80,9 @@ class PlainOps:
         """The way back from `enter`'s layout and folding."""
         return F.pixel_shuffle(h.contiguous(), fold)
 
+    def tanh(self, x: Tensor) -> Tensor:
+        return x.tanh()
+
     def conv(self, x: Tensor, weight: Tensor, bias: Tensor | None = None, stride: int = 1) -> Tensor:
         """Padded to keep the size at stride 1, and unpadded at stride 2."""
         padding = weight.shape[-1] // 2 if stride == 1 else 0

@@ -19,7 +19,7 @@ class TunedOps(PlainOps):
     def conv(self, x: Tensor, weight: Tensor, bias: Tensor | None = None, stride: int = 1) -> Tensor:
         if stride != 1 or not (x.requires_grad and weight.requires_grad):
             return super().conv(x, weight, bias, stride)
-        out: Tensor = _Conv.apply(x, weight.to(x.dtype), None if bias is None else bias.to(x.dtype))
+        out: Tensor = Convolution.apply(x, weight.to(x.dtype), None if bias is None else bias.to(x.dtype), 1)
         return out
 
     def resample(self, x: Tensor, how: Resampling) -> Tensor:
@@ -37,23 +37,24 @@ class TunedOps(PlainOps):
             TunedOps.skip_weight_gradients = False
 
 
-class _Conv(torch.autograd.Function):
-    """PyTorch's own second derivative convolves with image-sized kernels, which is many times slower."""
+class Convolution(torch.autograd.Function):
+    """Keeps the size. PyTorch's own second derivative convolves with image-sized kernels, which is many times slower."""
 
     @staticmethod
-    def forward(ctx: Any, x: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
+    def forward(ctx: Any, x: Tensor, weight: Tensor, bias: Tensor | None, column_spacing: int) -> Tensor:
         ctx.save_for_backward(x, weight)
-        return F.conv2d(x, weight, bias, padding=weight.shape[-1] // 2)
+        ctx.dilation = [1, column_spacing]
+        ctx.padding = [weight.shape[-1] // 2 * spacing for spacing in ctx.dilation]
+        return F.conv2d(x, weight, bias, padding=ctx.padding, dilation=ctx.dilation)
 
     @staticmethod
     def backward(ctx: Any, grad: Tensor) -> Any:
         x, weight = ctx.saved_tensors
-        padding = [weight.shape[-1] // 2] * 2
         if TunedOps.skip_weight_gradients:
-            return F.conv_transpose2d(grad, weight, padding=padding), None, None
-        return torch.ops.aten.convolution_backward(
-            grad, x, weight, weight.shape[:1], [1, 1], padding, [1, 1], False, [0, 0], 1, ctx.needs_input_grad
-        )
+            return F.conv_transpose2d(grad, weight, padding=ctx.padding, dilation=ctx.dilation), None, None, None
+        geometry = [1, 1], ctx.padding, ctx.dilation, False, [0, 0], 1
+        wanted = ctx.needs_input_grad[:3]
+        return *torch.ops.aten.convolution_backward(grad, x, weight, weight.shape[:1], *geometry, wanted), None
 
 
 class _Resample(torch.autograd.Function):

@@ -11,6 +11,7 @@ from timm.layers.pos_embed import resample_abs_pos_embed
 from timm.models.vision_transformer import VisionTransformer
 from torch import Tensor, nn
 
+from robbench.baselines.ops.avx512 import frozen_linear
 from robbench.benchmark.scoring.resizing import resize_bicubic
 
 PATCH = 14
@@ -49,6 +50,14 @@ class Dinov2(nn.Module):
         self.register_buffer("mean", 255 * torch.tensor([0.485, 0.456, 0.406]).view(3, 1, 1))
         self.register_buffer("std", 255 * torch.tensor([0.229, 0.224, 0.225]).view(3, 1, 1))
 
+    def use_onednn(self) -> None:
+        """The same float32 arithmetic, twice as fast on AMD's processors."""
+        block: Any
+        for block in self.vit.blocks:
+            attention, mlp = block.attn, block.mlp
+            attention.qkv, attention.proj, mlp.fc2 = map(_OneDnnLinear, (attention.qkv, attention.proj, mlp.fc2))
+            mlp.fc1, mlp.act = _OneDnnLinear(mlp.fc1, gelu=True), nn.Identity()
+
     def forward(self, pixels: Tensor) -> Tensor:
         vit: Any = self.vit
         tokens = vit._pos_embed(vit.patch_embed((resize_bicubic(pixels, self.pixels) - self.mean) / self.std))
@@ -57,6 +66,15 @@ class Dinov2(nn.Module):
             tokens = block(tokens)
             layout += [_halves(tokens)] * self.layout_blocks.count(index)
         return torch.cat([vit.norm(_class_token_only(vit.blocks[-1], tokens)), *layout], dim=1)
+
+
+class _OneDnnLinear(nn.Module):
+    def __init__(self, layer: nn.Linear, gelu: bool = False) -> None:
+        super().__init__()
+        self.layer, self.gelu = layer, gelu
+
+    def forward(self, x: Tensor) -> Tensor:
+        return frozen_linear(x, self.layer.weight, self.layer.bias, self.gelu)
 
 
 def _halves(tokens: Tensor) -> Tensor:

@@ -8,12 +8,14 @@ import numpy as np
 import torch
 from safetensors import SafetensorError
 
+from robbench.baselines.ops.avx512 import has_avx512
 from robbench.benchmark.cluster import local_device, process_count, spread
 from robbench.benchmark.scoring.arrays import Features, Images
 from robbench.benchmark.scoring.float32 import exact_float32
 from robbench.benchmark.scoring.thumbnails import OUTLINE_WIDTH, outlines
 from robbench.benchmark.scoring.weights import PUBLICATIONS, Weights
 from robbench.benchmark.tiers import PROTOCOL_VERSION
+from robbench.benchmark.training.machine import keep_freed_memory
 from robbench.errors import RobbenchError
 
 LAYOUT_DEPTHS = (0.25, 0.5, 0.75)  # how far through DINOv2 the judge also looks
@@ -59,6 +61,7 @@ def release_networks() -> None:
 def _extract(job: tuple[Extractor, Images]) -> Features:
     extractor, images = job
     device = local_device()
+    keep_freed_memory()
     batch_size = 4 if device.type == "cpu" else 125  # on a CPU, activations that stay in cache beat large products
     if device.type == "cpu" and extractor.pixels <= 112:
         batch_size = 20
@@ -77,7 +80,10 @@ def _load(extractor: Extractor, device: torch.device) -> torch.nn.Module:
             if name.startswith("dinov2"):
                 from robbench.benchmark.scoring.dinov2 import Dinov2
 
-                return Dinov2(path, extractor.pixels, LAYOUT_DEPTHS if extractor.serves_judge else ()).eval().to(device)
+                network = Dinov2(path, extractor.pixels, LAYOUT_DEPTHS if extractor.serves_judge else ())
+                if device.type == "cpu" and has_avx512():
+                    network.use_onednn()
+                return network.eval().to(device)
             if name == "resnet18":
                 from robbench.benchmark.scoring.resnet import ResnetRows
 

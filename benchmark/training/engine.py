@@ -11,6 +11,7 @@ import torch
 from robbench.baselines import ops
 from robbench.baselines.method import Method
 from robbench.baselines.networks.layers import use_memory_format
+from robbench.baselines.ops.avx512 import Avx512Ops, has_avx512, has_bfloat16
 from robbench.baselines.ops.cpu import CpuOps
 from robbench.baselines.ops.plain import PlainOps
 from robbench.baselines.ops.tuned import TunedOps
@@ -61,7 +62,8 @@ class Engine:
             return Engine(device, plain, PlainOps())
         if device.type != "cuda":
             keep_freed_memory()
-            return Engine(device, plain, CpuOps())
+            training_dtype = torch.bfloat16 if has_bfloat16() else torch.float32
+            return Engine(device, plain, Avx512Ops() if has_avx512() else CpuOps(), training_dtype)
         torch.cuda.set_device(device)
         training_dtype = torch.bfloat16 if torch.cuda.is_bf16_supported(including_emulation=False) else torch.float32
         # float16 has the ten mantissa bits of the TF32 convolutions that published samples were made with.
@@ -73,9 +75,11 @@ class Engine:
 
     @contextmanager
     def computing(self, dtype: torch.dtype) -> Iterator[None]:
-        reduced = dtype != torch.float32
+        operations, reduced = self.operations, dtype != torch.float32
+        if isinstance(operations, Avx512Ops):
+            operations, reduced = Avx512Ops(dtype), False
         autocast = torch.autocast(self.device.type, dtype if reduced else None, enabled=reduced, cache_enabled=False)
-        with ops.using(self.operations), autocast:
+        with ops.using(operations), autocast:
             yield
 
     def describe(self) -> str:
