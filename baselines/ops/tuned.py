@@ -38,7 +38,7 @@ class TunedOps(PlainOps):
 
 
 class Convolution(torch.autograd.Function):
-    """Keeps the size. PyTorch's own second derivative convolves with image-sized kernels, which is many times slower."""
+    """PyTorch's own second derivative convolves with image-sized kernels, which is many times slower."""
 
     @staticmethod
     def forward(ctx: Any, x: Tensor, weight: Tensor, bias: Tensor | None, column_spacing: int) -> Tensor:

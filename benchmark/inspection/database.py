@@ -23,8 +23,8 @@ def connect() -> Any:
         import fiftyone
     except ImportError as error:
         raise RobbenchError(
-            f"`inspect` needs FiftyOne ({error}). Install it with `pip install 'robbench[inspect]'`, "
-            "or `pip install '.[inspect]'` in a clone."
+            f"`inspect` needs FiftyOne ({error}). Install it with `pip install '.[inspect]'` in a clone of robbench, "
+            "or with `pip install 'fiftyone>=1.22,<2'`."
         ) from None
     from fiftyone.core import odm, service
     from pymongo.errors import PyMongoError

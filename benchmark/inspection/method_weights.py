@@ -77,5 +77,5 @@ def _check_patience(seconds: float) -> None:
     if seconds > PATIENCE_SECONDS:
         raise RobbenchError(
             f"They would take about {seconds / 60:.0f} minutes here. To wait for them, give --draws {DRAWS}; "
-            "fewer draws, or a lower --training, take less."
+            "fewer draws, or a lower --limit, take less."
         )

@@ -58,7 +58,7 @@ def is_written(path: str) -> bool:
 
 
 def write_pictures(paths: list[str], images: Images) -> None:
-    """`atomic_path` would take minutes for a run. A file is one write, so a kill leaves it empty, which is unwritten."""
+    """`atomic_path` would take minutes for a run. A file is one write, so a kill can only leave it empty."""
     for path, data in zip(paths, _pngs(images), strict=True):
         with open(path, "wb", buffering=0) as file:  # noqa: PTH123
             if file.write(data) < len(data):

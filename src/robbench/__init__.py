@@ -6,7 +6,7 @@ The public names load on first use, so that importing the package does not impor
 import importlib
 from typing import TYPE_CHECKING
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 
 if TYPE_CHECKING:
     from robbench.baselines.authors import load_generator as load_generator
@@ -16,12 +16,20 @@ if TYPE_CHECKING:
     from robbench.baselines.method import Noise as Noise
     from robbench.baselines.method import Phase as Phase
     from robbench.baselines.method import Task as Task
+    from robbench.benchmark.audit.auditing import audit as audit
     from robbench.benchmark.board.showing import load_board as load_board
     from robbench.benchmark.board.showing import write_site as write_site
     from robbench.benchmark.board.submitting import submit as submit
     from robbench.benchmark.board.submitting import submit_samples as submit_samples
     from robbench.benchmark.board.verifying import verify_scores as verify_scores
+    from robbench.benchmark.certainty.images import certainty_image as certainty_image
+    from robbench.benchmark.certainty.images import certainty_run as certainty_run
+    from robbench.benchmark.certainty.scoring import score_certainty as score_certainty
+    from robbench.benchmark.certainty.toy.running import certainty_toy as certainty_toy
     from robbench.benchmark.demo import demo as demo
+    from robbench.benchmark.inspection.export import export_tags as export_tags
+    from robbench.benchmark.inspection.inspecting import inspect as inspect
+    from robbench.benchmark.inspection.server import InspectionApp as InspectionApp
     from robbench.benchmark.rescoring import evaluate_run as evaluate_run
     from robbench.benchmark.runs.running import run as run
     from robbench.benchmark.runs.sampling import load_method as load_method
@@ -39,10 +47,17 @@ else:
     _NAMES_BY_MODULE = {
         "baselines.authors": ["load_generator"],
         "baselines.method": ["Batch", "Config", "Method", "Noise", "Phase", "Task"],
+        "benchmark.audit.auditing": ["audit"],
         "benchmark.board.showing": ["load_board", "write_site"],
         "benchmark.board.submitting": ["submit", "submit_samples"],
         "benchmark.board.verifying": ["verify_scores"],
+        "benchmark.certainty.images": ["certainty_image", "certainty_run"],
+        "benchmark.certainty.scoring": ["score_certainty"],
+        "benchmark.certainty.toy.running": ["certainty_toy"],
         "benchmark.demo": ["demo"],
+        "benchmark.inspection.export": ["export_tags"],
+        "benchmark.inspection.inspecting": ["inspect"],
+        "benchmark.inspection.server": ["InspectionApp"],
         "benchmark.rescoring": ["evaluate_run"],
         "benchmark.runs.running": ["run"],
         "benchmark.runs.sampling": ["load_method", "sample"],

@@ -7,6 +7,7 @@ from robbench.baselines import ops
 from robbench.baselines.method import Batch, Noise
 from robbench.baselines.methods.rduot import RDUOT, RDUOTConfig
 from robbench.baselines.networks.layers import use_memory_format
+from robbench.baselines.ops.avx512 import Avx512Ops, has_avx512
 from robbench.baselines.ops.cpu import CpuOps
 from robbench.baselines.ops.plain import PlainOps, Resampling
 from robbench.baselines.ops.tuned import TunedOps
@@ -16,13 +17,16 @@ from robbench.baselines.ops.fused import TritonOps
 
 DEVICE = "cuda" if torch.cuda.is_available() else "cpu"
 TOLERANCE = 2e-3 if DEVICE == "cuda" else 2e-5  # products on a GPU round their inputs to TF32
+CPU_OPS = [CpuOps, Avx512Ops] if has_avx512() else [CpuOps]
+PHASES = ["critic_phase", "r1_phase", "generator_phase"]
+on_a_cpu = pytest.mark.skipif(DEVICE != "cpu", reason="these operations are for a CPU")
 
 
 def random(*shape):
     return (torch.randn(shape, device=DEVICE) + 0.3).requires_grad_()
 
 
-def assert_agree(compute, inputs, fast):
+def assert_agree(compute, inputs, fast, tolerance=TOLERANCE):
     results = []
     for op in (PlainOps(), fast()):
         outputs = compute(op)
@@ -30,10 +34,10 @@ def assert_agree(compute, inputs, fast):
         loss = sum((output * torch.randn(output.shape, device=DEVICE)).sum() for output in outputs)
         results.append([*outputs, *torch.autograd.grad(loss, inputs, materialize_grads=True)])
     for expected, actual in zip(*results, strict=True):
-        assert (actual - expected).norm() <= TOLERANCE * expected.norm() + 1e-5
+        assert (actual - expected).norm() <= tolerance * expected.norm() + 1e-5
 
 
-@pytest.fixture(params=[TunedOps, TritonOps, *([CpuOps] if DEVICE == "cpu" else [])])
+@pytest.fixture(params=[TunedOps, TritonOps, *(CPU_OPS if DEVICE == "cpu" else [])])
 def fast(request):
     torch.manual_seed(0)
     return request.param
@@ -91,8 +95,13 @@ def test_merges(fast):
     )
 
 
-@pytest.mark.parametrize("phase", ["critic_phase", "r1_phase", "generator_phase"])
-def test_whole_phases_with_their_gradients(fast, phase):
+def test_tanh(fast):
+    x = (10 * random(4, 100)).detach().requires_grad_()
+    assert_agree(lambda op: [op.tanh(x)], [x], fast)
+
+
+def phase_gradients(phase, fast):
+    """For each parameter, its gradient by the plain operations and by the fast ones."""
     generator = {"width": 8, "multipliers": [1, 2], "blocks": 1, "attention_sides": [4], "latent": 4, "style_width": 8}
     discriminator = {"width": 8, "multipliers": [1, 2], "time_width": 8}
     method = RDUOT(RDUOTConfig(generator=generator, discriminator=discriminator, r1_gamma=50), 8).to(DEVICE)
@@ -103,10 +112,34 @@ def test_whole_phases_with_their_gradients(fast, phase):
     trained.requires_grad_()
     images = torch.rand(2, 3, 8, 8, device=DEVICE)
     gradients = []
-    for op in (PlainOps(), fast()):
+    for op in (PlainOps(), fast):
         use_memory_format(method, op.memory_format)
         with ops.using(op), torch.backends.cudnn.flags(enabled=True, allow_tf32=False):
             losses = getattr(method, phase)(Batch(images, Noise(torch.Generator(DEVICE).manual_seed(0)), images))
             gradients.append(torch.autograd.grad(sum(losses.values()), list(trained.parameters())))
-    for expected, actual in zip(*gradients, strict=True):
+    return list(zip(*gradients, strict=True))
+
+
+@pytest.mark.parametrize("phase", PHASES)
+def test_whole_phases_with_their_gradients(fast, phase):
+    for expected, actual in phase_gradients(phase, fast()):
         assert (actual - expected).norm() <= 20 * TOLERANCE * expected.norm() + 1e-5
+
+
+@on_a_cpu
+@pytest.mark.parametrize("phase", PHASES)
+def test_whole_phases_with_bfloat16_products(phase):
+    torch.manual_seed(0)
+    pairs = phase_gradients(phase, Avx512Ops(torch.bfloat16))
+    expected, actual = (torch.cat([gradient.flatten() for gradient in side]) for side in zip(*pairs, strict=True))
+    assert 0 < (actual - expected).norm() <= 0.1 * expected.norm()
+
+
+# oneDNN picks a kernel by the shape, so maps smaller than the filter, odd widths and single images are all tried.
+@on_a_cpu
+@pytest.mark.parametrize("side", [1, 2, 7, 8])
+@pytest.mark.parametrize(("samples", "inputs", "outputs"), [(64, 32, 48), (1, 3, 32), (12, 64, 6)])
+def test_bfloat16_convolution(side, samples, inputs, outputs):
+    torch.manual_seed(0)
+    given = random(samples, inputs, side, side), random(outputs, inputs, 3, 3)
+    assert_agree(lambda op: [op.conv(*given)], given, lambda: Avx512Ops(torch.bfloat16), tolerance=0.01)

@@ -107,7 +107,7 @@ def test_without_the_extra_the_message_says_how_to_install_it():
     done = subprocess.run([sys.executable, "-c", script, "inspect", "."], capture_output=True, text=True)
     assert (done.returncode, done.stdout) == (1, "")
     assert done.stderr.startswith("error:")
-    assert "pip install 'robbench[inspect]'" in done.stderr
+    assert "pip install '.[inspect]'" in done.stderr
 
 
 def test_without_a_database_the_message_says_how_to_get_one(fiftyone, monkeypatch, tmp_path):

@@ -6,8 +6,8 @@ import submitit
 from small_runs import EXAMPLE, SMALL, command, same_weights
 
 import robbench
+from robbench.benchmark.runs.jobs import RunTogether
 from robbench.benchmark.runs.plan import Request
-from robbench.benchmark.runs.sweep import RunTogether
 from robbench.leaderboard.summary import mean_with_interval
 
 

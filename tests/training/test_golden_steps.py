@@ -1,5 +1,7 @@
 """Three whole iterations of the real trainer against the authors' code."""
 
+from dataclasses import replace
+
 import pytest
 import torch
 from goldens import GOLDEN, ScriptedNoise, discriminator_config, golden_arrays, golden_discriminator, golden_json
@@ -49,7 +51,8 @@ def test_three_iterations(name, plain, monkeypatch):
     inputs = {key: x[..., :size, :size] if x.ndim > 4 else x for key, x in inputs.items()}
     order = ("t", "noise_prev", "noise_step", "z", "noise_post") if method.timed else ("noise_step", "z")
 
-    trainer = Trainer(method, Engine.choose(torch.device("cpu"), plain), seed=0)
+    engine = replace(Engine.choose(torch.device("cpu"), plain), training_dtype=torch.float32)
+    trainer = Trainer(method, engine, seed=0)
     trainer.noise = ScriptedNoise(inputs[key][i, phase] for i in range(3) for phase in (0, 1) for key in order)
     # The golden images are not on the 8-bit grid.
     monkeypatch.setattr("robbench.benchmark.training.trainer.to_signed", lambda _: inputs["x0"][trainer.step])
