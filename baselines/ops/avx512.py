@@ -27,6 +27,8 @@ def frozen_linear(x: Tensor, weight: Tensor, bias: Tensor | None = None, gelu: b
 class Avx512Ops(CpuOps):
     """To oneDNN a position-first map is one wide channels-last image, in which a pixel's neighbour is a batch away."""
 
+    joins_batches = True
+
     def __init__(self, product_dtype: torch.dtype = torch.float32) -> None:
         self.product_dtype = product_dtype  # everything else is faster in float32
 
