@@ -9,7 +9,7 @@ from robbench.baselines.ops.tuned import Convolution
 
 
 def has_avx512() -> bool:
-    return torch.backends.mkldnn.is_available() and torch.backends.cpu.get_cpu_capability() == "AVX512"  # type: ignore[no-untyped-call]
+    return torch.backends.mkldnn.is_available() and torch.backends.cpu.get_cpu_capability() == "AVX512"
 
 
 def has_bfloat16() -> bool:
@@ -19,8 +19,8 @@ def has_bfloat16() -> bool:
 
 def frozen_linear(x: Tensor, weight: Tensor, bias: Tensor | None = None, gelu: bool = False) -> Tensor:
     """`F.linear` in float32, and then GELU if asked for. It has no derivative."""
-    activation = ("gelu", [], "none") if gelu else ("none", [], "")
-    out: Tensor = torch.ops.mkldnn._linear_pointwise(x, weight, bias, *activation)
+    activation, approximation = ("gelu", "none") if gelu else ("none", "")
+    out: Tensor = torch.ops.mkldnn._linear_pointwise(x, weight, bias, activation, [], approximation)
     return out
 
 

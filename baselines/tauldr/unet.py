@@ -123,7 +123,7 @@ class UNet(nn.Module):
         self.register_buffer("inverse_order", order.argsort(), persistent=False)
 
     def forward(self, x: Tensor, t: Tensor) -> Tensor:
-        return self.in_own_order(x, t).index_select(1, self.inverse_order).unflatten(1, x.shape[1:])
+        return torch.unflatten(self.in_own_order(x, t).index_select(1, self.inverse_order), 1, x.shape[1:])
 
     def in_own_order(self, x: Tensor, t: Tensor) -> Tensor:
         """[B, K, F], for the flat positions in `order`. Moving the levels costs far less than moving the output."""

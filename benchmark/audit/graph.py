@@ -23,8 +23,8 @@ class Graph:
 
 
 def unit(rows: Features) -> Features:
-    lengths: Features = np.linalg.norm(rows, axis=1, keepdims=True)
-    return rows / lengths.clip(min=1e-12)
+    directions: Features = rows / np.linalg.norm(rows, axis=1, keepdims=True).clip(min=1e-12)
+    return directions
 
 
 def embed(features: Features, sample: Indices) -> Features:

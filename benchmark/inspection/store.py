@@ -107,7 +107,7 @@ def _write_documents(dataset: Any, rows: list[dict[str, Any]], own: list[str]) -
     blank = {"tags": [], "_media_type": "image", "_dataset_id": dataset._doc.id, "created_at": now}
     ours = {*own, *blank, "_id", "_rand", "filepath", "metadata", "last_modified_at"}
     stored = {document["filepath"]: document for document in collection.find({"kind": {"$ne": None}})}
-    ids, changes = {}, []
+    ids, changes = {}, list[Any]()
 
     def update(document: dict[str, Any], values: dict[str, Any]) -> None:
         if any(document.get(name) != values.get(name) for name in own):

@@ -46,7 +46,8 @@ def find_targets(targets: Sequence[Target], dataset: Target | None) -> Targets:
         raise RobbenchError("Say what to inspect: runs, a data set or a folder of images.")
     paths = sorted({_path_of(target) for target in targets})
     given = None if dataset is None else get_dataset(dataset)
-    found, models = Targets(identity=list(map(str, paths))), []
+    found = Targets(identity=list(map(str, paths)))
+    models: list[tuple[Path, Dataset, RunFolder | None]] = []
     for path in paths:
         if is_run(path):
             models.append((path, _dataset_of(RunFolder(path), given), RunFolder(path)))
