@@ -77,7 +77,7 @@ def as_csv(tables: list[Table]) -> str:
     for table in as_data(tables):
         for row in table.pop("rows"):
             record = table | row | {"seeds": len(row["seeds"])}
-            for name, mean in record.pop("metrics").items():
+            for name, mean in sorted(record.pop("metrics").items()):
                 record |= {name: mean["value"], f"{name}_low": mean["low"], f"{name}_high": mean["high"]}
             records.append(record)
     columns = list(dict.fromkeys(name for record in records for name in record))

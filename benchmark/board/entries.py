@@ -11,7 +11,7 @@ from robbench.errors import RobbenchError
 from robbench.leaderboard.certainty import CERTAINTY_FORMAT, CertaintyResult
 from robbench.leaderboard.conversion import from_certainty, from_result
 from robbench.leaderboard.files import read_submission, submission_files
-from robbench.leaderboard.result import RUN_FORMAT, Result
+from robbench.leaderboard.result import RUN_FORMAT, Result, RunSpec
 from robbench.leaderboard.submission import Submission
 
 SEARCH_DEPTH = 3  # from ROBBENCH_HOME down to a run
@@ -49,7 +49,9 @@ def read_result(path: Path) -> Entry:
         if isinstance(stored, dict) and stored.get("format_version", newest) > newest:
             raise RobbenchError(f"{path} was written by a newer robbench. Upgrade to open it.")
         if path.name != "result.json":
-            return Entry(path, from_certainty(CertaintyResult.model_validate(stored)))
+            spec = path.with_name("run.json")
+            recipe = RunSpec.model_validate_json(spec.read_bytes()).recipe if spec.exists() else ""
+            return Entry(path, from_certainty(CertaintyResult.model_validate(stored)), recipe)
         result = Result.model_validate(stored)
         return Entry(path, from_result(result), result.run.recipe)
     except (ValueError, TypeError) as error:

@@ -1,5 +1,6 @@
 """The `robbench` command."""
 
+import io
 import os
 import sys
 import traceback
@@ -46,6 +47,8 @@ def main() -> None:
     # OpenMP reads this when torch loads. With its default, a thread spins so long for one that another program has
     # displaced that training on a busy machine slows down many times over.
     os.environ.setdefault("GOMP_SPINCOUNT", "10000")
+    if isinstance(sys.stdout, io.TextIOWrapper):  # a redirected table must not depend on the locale
+        sys.stdout.reconfigure(encoding="utf-8", errors="surrogateescape")
     try:
         app(prog_name="robbench", max_content_width=120)
     except (RobbenchError, OSError) as error:

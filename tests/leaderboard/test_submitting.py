@@ -48,6 +48,19 @@ def test_the_tuning_of_one_s_own_method_is_never_assumed(run, tmp_path):
     assert "method.tuning_runs" in [problem.field for problem in verdict.problems]
 
 
+@pytest.mark.parametrize(("recipe", "known"), [("our choice", True), ("our choice, with changes to beta1", False)])
+def test_only_an_unchanged_baseline_knows_its_tuning(tmp_path, recipe, known):
+    run = shutil.copytree(Path(__file__).parents[1] / "certainty" / "certainty-v1", tmp_path / "run")
+    save(run / "run.json", json.loads((run / "run.json").read_bytes()) | {"recipe": recipe})
+    [verdict] = robbench.submit([run], out=tmp_path / "out")
+    assert (verdict.submission.method.tuning_runs is not None) == known
+
+
+def test_a_redirected_table_is_utf8_in_any_locale(monkeypatch):
+    monkeypatch.setenv("PYTHONIOENCODING", "ascii")
+    assert "±" in command("leaderboard", "show", "--format", "markdown").stdout
+
+
 def test_own_results_stand_beside_the_official_ones_of_their_table(tmp_path):
     mine = submission("Mine", quality=1.0, scenario="ft+mt@10")
     [table] = robbench.load_board([save(tmp_path / "mine.json", mine.model_dump())])
