@@ -1,5 +1,5 @@
-// Okabe and Ito's colours, which stay apart for most readers.
-const COLOURS = ["#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9", "#8c8c8c"];
+// Okabe and Ito's colours, which stay apart for most readers, and then three darker ones.
+const COLOURS = ["#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9", "#8c8c8c", "#7a4fd0", "#8b5a2b", "#7f9a00"];
 const MOST_SERIES = 14;
 const WIDTH = 480, HEIGHT = 300, LEFT = 52, RIGHT = 18, TOP = 10, BOTTOM = 42;
 
