@@ -107,7 +107,8 @@ class Attention(nn.Module):
     def forward(self, x: Tensor, state: Pass) -> Tensor:
         op = ops.current()
         h, (x,) = op.norm((x,), self.norm.weight, self.norm.bias, silu=False)
-        query, key, value = self.query_key_value(h.permute(0, 2, 3, 1).flatten(1, 2))[:, None].chunk(3, dim=-1)
+        h = op.linear(h.permute(0, 2, 3, 1).flatten(1, 2), self.query_key_value.weight, self.query_key_value.bias)
+        query, key, value = h[:, None].chunk(3, dim=-1)
         h = F.scaled_dot_product_attention(query, key, value).squeeze(1).unflatten(1, x.shape[2:]).permute(0, 3, 1, 2)
         return op.project_merge(x, (h,), self.out.weight, self.out.bias)
 

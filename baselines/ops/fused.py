@@ -9,16 +9,15 @@ from torch import Tensor
 
 from robbench.baselines.ops import kernels
 from robbench.baselines.ops.fused_norm import FusedNorm, channels_last, tile_shape
+from robbench.baselines.ops.gated import GatedOps
 from robbench.baselines.ops.plain import LEAK, MERGE_SCALE, Parts, Resampling
-from robbench.baselines.ops.tuned import TunedOps
 
 PRODUCT_ROWS, PRODUCT_COLUMNS = 64, 128  # the fastest of seven tilings on an H100
 
 
-class TritonOps(TunedOps):
+class TritonOps(GatedOps):
     def conv(self, x: Tensor, weight: Tensor, bias: Tensor | None = None, stride: int = 1) -> Tensor:
-        h = super().conv(x, weight, None, stride)
-        return h if bias is None else _add(h, None, bias, 1.0, leaky=False)
+        return self.biased(super().conv(x, weight, None, stride), bias)
 
     def project(self, x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
         return F.linear(x.permute(0, 2, 3, 1), weight, bias).permute(0, 3, 1, 2)
@@ -33,14 +32,8 @@ class TritonOps(TunedOps):
         )
         return h, tuple(skips) or parts
 
-    def leaky_relu(self, x: Tensor, shift: Tensor | None = None) -> Tensor:
-        return _add(x, None, shift, 1.0, leaky=True)
-
-    def merge(self, h: Tensor, skip: Tensor, bias: Tensor) -> Tensor:
-        return _add(h, skip, bias, MERGE_SCALE, leaky=False)
-
     def project_merge(self, h: Tensor, parts: Parts, weight: Tensor, bias: Tensor) -> Tensor:
-        out: Tensor = _ProjectMerge.apply(channels_last(h), weight.to(h.dtype), bias, *map(channels_last, parts))
+        out: Tensor = _ProjectMerge.apply(self, channels_last(h), weight.to(h.dtype), bias, *map(channels_last, parts))
         return out
 
     def apply_filter(self, x: Tensor, how: Resampling) -> Tensor:
@@ -54,75 +47,36 @@ class TritonOps(TunedOps):
         )  # fmt: skip
         return out
 
-
-def _gated_sum(
-    x: Tensor, other: Tensor | None, shift: Tensor | None, gate: Tensor | None, factor: float, leaky: bool, summed: bool
-) -> tuple[Tensor, Tensor | None]:
-    """The kernel's result and, if `summed`, its sums as [B, pieces, C]."""
-    x = channels_last(x)
-    samples, channels, height, side = x.shape
-    rows, lanes = tile_shape(channels)
-    tiles = 8 if summed and height * side >= 8 * rows else 1
-    pieces = triton.cdiv(height * side, rows * tiles)
-    out = torch.empty_like(x)
-    sums = x.new_empty(samples, pieces, channels, dtype=torch.float32) if summed else None
-    shift_stride = shift.stride(0) if shift is not None and shift.ndim == 2 else 0
-    kernels.gated_sum[triton.cdiv(channels, lanes), pieces, samples](
-        x, None if other is None else channels_last(other), shift, gate, out, sums, height * side, shift_stride,
-        factor, LEAK, CHANNELS=channels, LANES=lanes, ROWS=rows, TILES=tiles, SELF_GATED=leaky,
-    )  # fmt: skip
-    return out, sums
-
-
-def _add(x: Tensor, other: Tensor | None, shift: Tensor | None, factor: float, leaky: bool) -> Tensor:
-    out: Tensor = _Add.apply(x, other, shift, factor, leaky)
-    return out
-
-
-def _gate_gradient(grad: Tensor, gate: Tensor | None, factor: float, shift_dims: int) -> tuple[Tensor, Tensor | None]:
-    """The gradients of an `_Add`'s input and of its shift, which has `shift_dims` dimensions (0 if not wanted)."""
-    summed = shift_dims > 0 and not TunedOps.skip_weight_gradients
-    grad, sums = _Gate.apply(grad, gate, factor, summed)
-    return grad, sums.sum((0, 1) if shift_dims == 1 else 1) if summed else None
-
-
-class _Add(torch.autograd.Function):
-    @staticmethod
-    def forward(ctx: Any, x: Tensor, other: Tensor | None, shift: Tensor | None, factor: float, leaky: bool) -> Tensor:
-        out, _ = _gated_sum(x, other, shift, None, factor, leaky, summed=False)
-        ctx.save_for_backward(out if leaky else None)
-        ctx.factor = factor
-        ctx.shift_dims = shift.ndim if shift is not None and shift.requires_grad else 0
-        return out
-
-    @staticmethod
-    def backward(ctx: Any, grad: Tensor) -> Any:
-        (gate,) = ctx.saved_tensors
-        grad, shift_grad = _gate_gradient(grad, None if gate is None else gate.detach(), ctx.factor, ctx.shift_dims)
-        return grad, grad if ctx.needs_input_grad[1] else None, shift_grad, None, None
-
-
-class _Gate(torch.autograd.Function):
-    """Multiplication by a fixed mask is its own adjoint, which is all that a gradient penalty needs."""
-
-    @staticmethod
-    def forward(ctx: Any, x: Tensor, gate: Tensor | None, factor: float, summed: bool) -> tuple[Tensor, Tensor | None]:
-        ctx.save_for_backward(gate)
-        ctx.factor = factor
-        ctx.set_materialize_grads(False)
-        return _gated_sum(x, None, None, gate, factor, leaky=False, summed=summed)
-
-    @staticmethod
-    def backward(ctx: Any, grad: Tensor, sums_grad: Tensor | None) -> Any:
-        if sums_grad is not None:
-            raise NotImplementedError("Second derivatives through a bias's gradient need the setting plain=true.")
-        return _Gate.apply(grad, ctx.saved_tensors[0], ctx.factor, False)[0], None, None, None
+    def gated_sum(
+        self,
+        x: Tensor,
+        other: Tensor | None,
+        shift: Tensor | None,
+        gate: Tensor | None,
+        factor: float,
+        leaky: bool,
+        summed: bool,
+    ) -> tuple[Tensor, Tensor | None]:
+        x = channels_last(x)
+        samples, channels, height, side = x.shape
+        rows, lanes = tile_shape(channels)
+        tiles = 8 if summed and height * side >= 8 * rows else 1
+        pieces = triton.cdiv(height * side, rows * tiles)
+        out = torch.empty_like(x)
+        sums = x.new_empty(samples, pieces, channels, dtype=torch.float32) if summed else None
+        shift_stride = shift.stride(0) if shift is not None and shift.ndim == 2 else 0
+        kernels.gated_sum[triton.cdiv(channels, lanes), pieces, samples](
+            x, None if other is None else channels_last(other), shift, gate, out, sums, height * side, shift_stride,
+            factor, LEAK, CHANNELS=channels, LANES=lanes, ROWS=rows, TILES=tiles, SELF_GATED=leaky,
+        )  # fmt: skip
+        return out, sums
 
 
 class _ProjectMerge(torch.autograd.Function):
     @staticmethod
-    def forward(ctx: Any, h: Tensor, weight: Tensor, bias: Tensor, *parts: Tensor) -> Tensor:
+    def forward(ctx: Any, op: TritonOps, h: Tensor, weight: Tensor, bias: Tensor, *parts: Tensor) -> Tensor:
         ctx.save_for_backward(weight, *parts)
+        ctx.op = op
         out = torch.empty_like(h)
         channels, first = h.shape[1], parts[0].shape[1]
         rows = h.numel() // channels
@@ -137,12 +91,12 @@ class _ProjectMerge(torch.autograd.Function):
     @staticmethod
     def backward(ctx: Any, grad: Tensor) -> Any:
         weight, *parts = ctx.saved_tensors
-        grad, bias_grad = _gate_gradient(grad, None, MERGE_SCALE, int(ctx.needs_input_grad[2]))
+        grad, bias_grad = ctx.op.gate_gradient(grad, None, MERGE_SCALE, int(ctx.needs_input_grad[3]))
         by_position = grad.permute(0, 2, 3, 1)
         blocks = weight.split([part.shape[1] for part in parts], dim=1)
         rows = by_position.flatten(0, 2)
         part_grads = [(rows @ block).unflatten(0, by_position.shape[:3]).permute(0, 3, 1, 2) for block in blocks]
         weight_grad = None
-        if ctx.needs_input_grad[1] and not TunedOps.skip_weight_gradients:
+        if ctx.needs_input_grad[2] and not ctx.op.skip_weight_gradients:
             weight_grad = torch.cat([rows.T @ part.permute(0, 2, 3, 1).flatten(0, 2) for part in parts], dim=1)
-        return grad, weight_grad, bias_grad, *part_grads
+        return None, grad, weight_grad, bias_grad, *part_grads

@@ -88,6 +88,10 @@ class PlainOps:
         padding = weight.shape[-1] // 2 if stride == 1 else 0
         return F.conv2d(x, weight, bias, stride, padding)
 
+    def linear(self, x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
+        """Along the last axis, for what is as large as a map."""
+        return F.linear(x, weight, bias)
+
     def project(self, x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
         """A 1×1 convolution whose weight is [out, in]."""
         return self.conv(x, weight[:, :, None, None], bias)

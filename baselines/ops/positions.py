@@ -1,13 +1,15 @@
 """Feature maps stored position first, [H, W, B, C], where whatever acts along H or W is one matrix product."""
 
 import functools
-from typing import NamedTuple
+import math
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
+WORDS = {2: torch.int16, 4: torch.int32, 8: torch.int64, 16: torch.complex128}  # by their bytes
 TILE = 4
 POINTS = (0.0, 1.0, -1.0, 0.5, -2.0)  # with ∞; these round less than the usual 0, ±1, ±2
 
@@ -19,6 +21,27 @@ def by_position(x: Tensor) -> Tensor:
 
 def as_map(x: Tensor) -> Tensor:
     return x.permute(2, 3, 0, 1)
+
+
+def reordered(x: Tensor, order: tuple[int, ...]) -> Tensor:
+    """A contiguous permutation that leaves the last axis last. That is short, so it moves as one wide word."""
+    out: Tensor = _Reorder.apply(x, order)
+    return out
+
+
+class _Reorder(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx: Any, x: Tensor, order: tuple[int, ...]) -> Tensor:
+        ctx.inverse = tuple(map(order.index, range(len(order))))
+        word = WORDS[math.gcd(x.shape[-1] * x.element_size(), x.storage_offset() * x.element_size(), max(WORDS))]
+        words = x.contiguous().view(-1).view(word).view(*x.shape[:-1], -1)
+        out = x.new_empty([x.shape[axis] for axis in order])
+        out.view(word).copy_(words.permute(order))
+        return out
+
+    @staticmethod
+    def backward(ctx: Any, grad: Tensor) -> Any:
+        return reordered(grad, ctx.inverse), None
 
 
 def along_both(down: Tensor, across: Tensor, x: Tensor) -> Tensor:

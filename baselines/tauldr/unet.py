@@ -136,7 +136,7 @@ class UNet(nn.Module):
         for layer in self.layers:
             h = layer(h, state)
         if isinstance(self.head, Dense):
-            cells: Tensor = self.head(h.permute(0, 2, 3, 1).contiguous())
+            cells = op.linear(h.permute(0, 2, 3, 1).contiguous(), self.head.weight, self.head.bias)
             return cells.view(len(x), -1, self.levels).float()
         change, log_scale = op.leave(op.conv(h, self.head.weight, self.head.bias), fold).float().chunk(2, dim=1)
         return torch.stack([torch.tanh(z + change), log_scale], dim=-1).flatten(1, 3)

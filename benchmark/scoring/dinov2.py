@@ -11,7 +11,7 @@ from timm.layers.pos_embed import resample_abs_pos_embed
 from timm.models.vision_transformer import VisionTransformer
 from torch import Tensor, nn
 
-from robbench.baselines.ops.avx512 import frozen_linear
+from robbench.baselines.ops.onednn import frozen_linear
 from robbench.benchmark.scoring.resizing import resize_bicubic
 
 PATCH = 14

@@ -8,7 +8,7 @@ import numpy as np
 import torch
 from safetensors import SafetensorError
 
-from robbench.baselines.ops.avx512 import has_avx512
+from robbench.baselines.ops.onednn import has_avx512
 from robbench.benchmark.cluster import local_device, process_count, spread
 from robbench.benchmark.scoring.arrays import Features, Images
 from robbench.benchmark.scoring.float32 import exact_float32

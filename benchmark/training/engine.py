@@ -9,10 +9,9 @@ import numpy as np
 import torch
 
 from robbench.baselines import ops
-from robbench.baselines.method import Method
+from robbench.baselines.method import Method, Noise
 from robbench.baselines.networks.layers import use_memory_format
-from robbench.baselines.ops.avx512 import Avx512Ops, has_avx512, has_bfloat16
-from robbench.baselines.ops.cpu import CpuOps
+from robbench.baselines.ops.onednn import has_avx512, has_bfloat16
 from robbench.baselines.ops.plain import PlainOps
 from robbench.baselines.ops.tuned import TunedOps
 from robbench.benchmark.training.machine import keep_freed_memory
@@ -23,6 +22,13 @@ from robbench.errors import RobbenchError
 def derived_seed(seed: int, purpose: str, *position: int) -> int:
     """An independent seed for each use and each point in a run, so that no random state needs saving."""
     return int(np.random.SeedSequence([seed, *purpose.encode(), *position]).generate_state(1, np.uint64)[0]) >> 1
+
+
+def _cpu_ops(dtype: torch.dtype) -> PlainOps:
+    from robbench.baselines.ops.avx512 import Avx512Ops  # these load Numba, which a GPU does not need
+    from robbench.baselines.ops.cpu import CpuOps
+
+    return Avx512Ops(dtype) if has_avx512() else CpuOps(dtype)
 
 
 @functools.cache
@@ -63,11 +69,18 @@ class Engine:
         if device.type != "cuda":
             keep_freed_memory()
             training_dtype = torch.bfloat16 if has_bfloat16() else torch.float32
-            return Engine(device, plain, Avx512Ops() if has_avx512() else CpuOps(), training_dtype)
+            return Engine(device, plain, _cpu_ops(torch.float32), training_dtype)
         torch.cuda.set_device(device)
         training_dtype = torch.bfloat16 if torch.cuda.is_bf16_supported(including_emulation=False) else torch.float32
         # float16 has the ten mantissa bits of the TF32 convolutions that published samples were made with.
         return Engine(device, plain, _gpu_ops(device), training_dtype, sampling_dtype=torch.float16)
+
+    def noise(self) -> Noise:
+        if self.plain or self.device.type == "cuda":
+            return Noise(torch.Generator(self.device))
+        from robbench.baselines.ops.cpu_noise import CpuNoise
+
+        return CpuNoise(torch.Generator())
 
     def place(self, method: Method) -> Method:
         use_memory_format(method.to(self.device), self.operations.memory_format)
@@ -76,8 +89,8 @@ class Engine:
     @contextmanager
     def computing(self, dtype: torch.dtype) -> Iterator[None]:
         operations, reduced = self.operations, dtype != torch.float32
-        if isinstance(operations, Avx512Ops):
-            operations, reduced = Avx512Ops(dtype), False
+        if reduced and self.device.type == "cpu":  # only the maps gain there, so not by autocast
+            operations, reduced = _cpu_ops(dtype), False
         autocast = torch.autocast(self.device.type, dtype if reduced else None, enabled=reduced, cache_enabled=False)
         with ops.using(operations), autocast:
             yield

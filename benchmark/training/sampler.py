@@ -5,7 +5,7 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from robbench.baselines.method import Method, Noise
+from robbench.baselines.method import Method
 from robbench.baselines.methods.tauldr import TauLDR
 from robbench.benchmark.training.engine import Engine, derived_seed
 from robbench.benchmark.training.feed import to_pixels
@@ -26,7 +26,7 @@ class Sampler:
     def __init__(self, method: Method, engine: Engine) -> None:
         self.method, self.engine = method, engine
         self.chunk_size = _chunk_size(method, on_gpu=engine.device.type == "cuda")
-        self.noise = Noise(torch.Generator(engine.device))
+        self.noise = engine.noise()
 
     def chunk(self, seed: int, index: int) -> NDArray[np.uint8]:
         return self._finite(derived_seed(seed, "sample", index), self.chunk_size, repeats=1)

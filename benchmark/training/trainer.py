@@ -9,7 +9,7 @@ from contextlib import contextmanager
 import torch
 from torch import Tensor, nn
 
-from robbench.baselines.method import Batch, Config, Method, Noise, Phase
+from robbench.baselines.method import Batch, Config, Method, Phase
 from robbench.benchmark import cluster
 from robbench.benchmark.training.engine import Engine, derived_seed
 from robbench.benchmark.training.feed import to_signed
@@ -73,7 +73,7 @@ class Trainer:
         self.moves_generator = [not generator_parameters.isdisjoint(self.trainable[p.network]) for p in self.phases]
 
         # A graph reads its inputs from, and adds its logs to, tensors that stay in place.
-        self.noise = Noise(torch.Generator(device))
+        self.noise = engine.noise()
         share = self.config.batch_size // cluster.process_count()
         self.pixels = torch.empty(share, method.size, method.size, 3, dtype=torch.uint8, device=device)
         self.progress = torch.zeros((), device=device)

@@ -7,8 +7,9 @@ from robbench.baselines import ops
 from robbench.baselines.method import Batch, Noise
 from robbench.baselines.methods.rduot import RDUOT, RDUOTConfig
 from robbench.baselines.networks.layers import use_memory_format
-from robbench.baselines.ops.avx512 import Avx512Ops, has_avx512
+from robbench.baselines.ops.avx512 import Avx512Ops
 from robbench.baselines.ops.cpu import CpuOps
+from robbench.baselines.ops.onednn import has_avx512
 from robbench.baselines.ops.plain import PlainOps, Resampling
 from robbench.baselines.ops.tuned import TunedOps
 
