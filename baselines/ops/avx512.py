@@ -5,20 +5,33 @@ from torch import Tensor
 
 from robbench.baselines.ops.cpu import CpuOps
 from robbench.baselines.ops.onednn import frozen_linear
-from robbench.baselines.ops.tuned import Convolution
+from robbench.baselines.ops.positions import by_position
+from robbench.baselines.ops.tuned import Convolution, Geometry
+
+
+class _Wide(Geometry):
+    """A position-first map is one wide channels-last image, in which a pixel's neighbour is a batch away."""
+
+    def __init__(self, samples: int) -> None:
+        self.spacing = samples
+
+    def inward(self, x: Tensor) -> Tensor:
+        _, channels, side, _ = x.shape
+        return by_position(x).view(1, side, -1, channels).permute(0, 3, 1, 2)
+
+    def outward(self, x: Tensor) -> Tensor:
+        _, channels, side, _ = x.shape
+        return x.view(channels, side, side, -1).permute(3, 0, 1, 2)
 
 
 class Avx512Ops(CpuOps):
-    """To oneDNN a position-first map is one wide channels-last image, in which a pixel's neighbour is a batch away."""
-
     joins_batches = True
 
     def convolve(self, x: Tensor, weight: Tensor) -> Tensor:
         if x.dtype == torch.float32 and weight.requires_grad and torch.is_grad_enabled():
             return super().convolve(x, weight)  # oneDNN's float32 weight gradient is slow for this shape
-        side, _, samples, channels = x.shape
-        out: Tensor = Convolution.apply(x.view(1, side, -1, channels).permute(0, 3, 1, 2), weight, None, samples)
-        return out.permute(0, 2, 3, 1).reshape(side, side, samples, -1)
+        out: Tensor = Convolution.apply(x, weight, None, _Wide(len(x)))
+        return out
 
     def linear(self, x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
         if self.dtype == torch.float32 and not torch.is_grad_enabled():

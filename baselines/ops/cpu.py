@@ -27,7 +27,7 @@ class CpuOps(GatedOps):
         self.dtype = dtype  # of the maps and products; the kernels work in float32
 
     def convolve(self, x: Tensor, weight: Tensor) -> Tensor:
-        return convolve(x, weight)
+        return as_map(convolve(by_position(x), weight))
 
     def linear(self, x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
         return F.linear(x.to(self.dtype), weight.to(self.dtype), None if bias is None else bias.to(self.dtype))
@@ -47,7 +47,7 @@ class CpuOps(GatedOps):
         x, weight = x.to(self.dtype), weight.to(self.dtype)
         if stride != 1 or x.shape[2] > LARGEST_SIDE:
             return self.biased(super().conv(x.contiguous(memory_format=self.memory_format), weight, None, stride), bias)
-        return self.biased(as_map(self.convolve(by_position(x), weight)), bias)
+        return self.biased(self.convolve(x, weight), bias)
 
     def project(self, x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
         return as_map(self.linear(by_position(x), weight, bias))

@@ -45,8 +45,11 @@ class GatedOps(TunedOps, ABC):
     ) -> tuple[Tensor, Tensor | None]:
         """The gradients of an `add`'s input and of its shift, which has `shift_dims` dimensions (0 if not wanted)."""
         summed = shift_dims > 0 and not self.skip_weight_gradients
-        grad, sums = _Gate.apply(grad, gate, factor, summed, self)
-        return grad, sums.sum((0, 1) if shift_dims == 1 else 1) if summed else None
+        if torch.is_grad_enabled():
+            grad, sums = _Gate.apply(grad, gate, factor, summed, self)
+        else:
+            grad, sums = self.gated_sum(grad, None, None, gate, factor, leaky=False, summed=summed)
+        return grad, None if sums is None else sums.sum((0, 1) if shift_dims == 1 else 1)
 
 
 class _Add(torch.autograd.Function):
