@@ -90,7 +90,9 @@ def _rows(x: Tensor) -> Array:
 
 
 def _new_map(like: Tensor, side: int) -> tuple[Tensor, Array]:
-    out = torch.empty_permuted((*like.shape[:2], side, side), (2, 3, 0, 1), dtype=like.dtype)
+    samples, channels, _, _ = like.shape
+    row = samples * channels
+    out = torch.empty_strided((samples, channels, side, side), (channels, 1, side * row, row), dtype=like.dtype)
     return out, _rows(out)
 
 
