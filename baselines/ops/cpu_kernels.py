@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from robbench.baselines.ops.cpu_numbers import ONE, ZERO, Array, kernel, load, sigmoid, store
+from robbench.baselines.ops.cpu_numbers import ONE, ZERO, Array, kernel, load, sigmoid, silu_slope, store
 from robbench.baselines.ops.plain import LEAK, NORM_EPSILON
 
 SLOPE_BELOW_ZERO = np.float32(LEAK)
@@ -107,8 +107,7 @@ def norm_backward(x: Array, grad: Array, kept: Array, size: int, silu: bool, x_g
         row, incoming, result = x[position], grad[position], x_grad[position]
         for n in range(columns):
             value = (load(row[n]) - centre[n]) * slope[n] + offset[n]
-            share = sigmoid(value)
-            result[n] = store(load(incoming[n]) * (share * (ONE + value * (ONE - share)) if silu else ONE), x.dtype)
+            result[n] = store(load(incoming[n]) * (silu_slope(value) if silu else ONE), x.dtype)
         for n in range(columns):
             scale_grad[n] += load(result[n]) * (load(row[n]) - centre[n]) * inverse_std[n]
             bias_grad[n] += load(result[n])
@@ -121,7 +120,9 @@ def norm_backward(x: Array, grad: Array, kept: Array, size: int, silu: bool, x_g
     for position in range(positions):
         row, result = x[position], x_grad[position]
         for n in range(columns):
-            result[n] = store(slope[n] * load(result[n]) - constant[n] - factor[n] * (load(row[n]) - centre[n]), x.dtype)
+            result[n] = store(
+                slope[n] * load(result[n]) - constant[n] - factor[n] * (load(row[n]) - centre[n]), x.dtype
+            )
     count = np.float32(positions)
     for n in range(columns):
         shift_grad[n] = slope[n] * bias_grad[n] - count * constant[n] - factor[n] * (total[n] - count * centre[n])

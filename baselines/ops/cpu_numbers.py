@@ -99,3 +99,9 @@ def log(x: Any) -> Any:
 @kernel
 def sigmoid(x: Any) -> Any:
     return ONE / (ONE + exp(-x))
+
+
+@kernel
+def silu_slope(x: Any) -> Any:
+    share = sigmoid(x)
+    return share * (ONE + x * (ONE - share))

@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Sequence
-from typing import Any
 
 import torch
 import torch.nn.functional as F
@@ -10,6 +9,7 @@ from pydantic import Field
 from torch import Tensor, nn
 
 from robbench.baselines.networks.layers import Sinusoid
+from robbench.baselines.sddm.layers import Layers
 from robbench.baselines.settings import Settings
 
 TIME_SCALE = 1000
@@ -58,12 +58,16 @@ class EnergyNetworks(nn.Module):
         features: Tensor = self.time_features(TIME_SCALE * t.flatten())
         return self.biases[:, None] + features.view(*t.shape, 1, -1)
 
-    def finish(self, first: Tensor, shifts: Tensor) -> Tensor:
-        """Energies [network, example, state] from the first layer's sums, which already hold their own shift."""
-        activate = _elu if self.levels == 2 else F.silu
-        hidden = activate(first)
+    def finish(self, first: Tensor, shared: Tensor, shifts: Tensor) -> Tensor:
+        """Energies [network, example, state]. The first layer is `first` plus the part `shared` by the states."""
+        layers = Layers(elu=self.levels == 2)
+        if first.is_cpu:
+            from robbench.baselines.sddm.cpu_layers import CpuLayers  # it loads Numba, which a GPU does not need
+
+            layers = CpuLayers(layers.elu)
+        hidden = layers.activate(first, shared)
         for layer, weight in ((1, self.second), (2, self.third)):
-            hidden = activate((hidden.flatten(1, 2) @ weight).view_as(first) + shifts[:, :, layer, None])
+            hidden = layers.activate(layers.multiply(hidden, weight), shifts[:, :, layer])
         return (self.last[:, None] @ hidden.flatten(1, 2).mT).view(first.shape[:-1])
 
     def log_conditionals(self, x: Tensor, t: Tensor) -> Tensor:
@@ -78,7 +82,7 @@ class EnergyNetworks(nn.Module):
         changes = (changes - table[:, :, :, None]).reshape(networks * digits * self.levels, -1)
         rows = x + self.levels * torch.arange(networks * digits, device=x.device).view(networks, 1, digits)
         changes = F.embedding(rows, changes).view(networks, examples, -1, table.shape[-1])
-        energies = self.finish(F.pad(changes, (0, 0, 1, 0)) + own[:, :, None], shifts)
+        energies = self.finish(F.pad(changes, (0, 0, 1, 0)), own, shifts)
         gains = (energies[..., 1:] - energies[..., :1]).unflatten(-1, (digits, -1))
         return F.pad(gains, (1, 0)).movedim(-1, 0).log_softmax(0).movedim(0, -1)  # a short last axis is slow
 
@@ -93,23 +97,3 @@ class EnergyNetworks(nn.Module):
             return -logs[..., 0].sum(2).mean(1)
         values = (x[..., None] + torch.arange(self.levels, device=x.device)) % self.levels
         return -(laws.gather(-1, values) * logs).sum((2, 3)).mean(1)
-
-
-def _elu(x: Tensor) -> Tensor:
-    result: Tensor = _CpuElu.apply(x) if x.is_cpu else F.elu(x)
-    return result
-
-
-class _CpuElu(torch.autograd.Function):
-    """PyTorch's own is slow on a CPU, and computes the exponential again on the way back."""
-
-    @staticmethod
-    def forward(ctx: Any, x: Tensor) -> Tensor:
-        slope = x.clamp(max=0).mul_(math.log2(math.e)).exp2_()
-        ctx.save_for_backward(slope)
-        return (slope - 1).clamp_(min=x)
-
-    @staticmethod
-    def backward(ctx: Any, gradient: Tensor) -> Tensor:
-        slope: Tensor = ctx.saved_tensors[0]
-        return gradient * slope

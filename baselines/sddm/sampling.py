@@ -50,10 +50,10 @@ class NetworkRatios:
     def _block(self, x: Tensor, shifts: Tensor, chain: Tensor, digit: Tensor, move: Tensor) -> Tensor:
         chains, owner = chain.unique_consecutive(return_inverse=True)
         rows = x.index_select(0, chains) + self.offsets
-        own = F.embedding_bag(rows, self.table, mode="sum").add_(shifts[0, 0, 0])
+        own = F.embedding_bag(rows, self.table, mode="sum")
         row = rows[owner, digit]
         moved = own.index_select(0, owner).sub_(F.embedding(row, self.table)).add_(F.embedding(row + move, self.table))
-        energies = self.network.finish(torch.cat([own, moved])[None, None], shifts).flatten()
+        energies = self.network.finish(torch.cat([own, moved])[None, None], shifts[:, :, 0], shifts).flatten()
         return energies[len(own) :] - energies.index_select(0, owner)
 
 

@@ -28,7 +28,7 @@ def problems(*paths):
         ("protocol_version", 2, None),
         ("dataset.official", False, None),
         ("dataset.fingerprint", "f" * 64, None),
-        ("dataset.scenario", "ci+mt@5", None),
+        ("dataset.scenario", "ci+mt@5.4321", None),  # one that the official board will never hold
         ("samples", 1999, None),
         ("reference_images", 100, None),
         ("tier", "huge", None),
