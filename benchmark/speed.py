@@ -113,7 +113,7 @@ def _flops(subject: Subject, plain: bool) -> tuple[float, float]:
     return sum(share * count(take) for take, share in _step_mix(trainer)), count(partial(sampler.chunk, 0, 0))
 
 
-def _measure(subject: Subject, plain: bool, seconds: float) -> tuple[dict[str, float], dict[str, float]]:
+def _measure(subject: Subject, tier: str, plain: bool, seconds: float) -> tuple[dict[str, float], dict[str, float]]:
     device, batch_size = cluster.local_device(), subject.config.batch_size
     on_gpu = device.type == "cuda"
     if on_gpu:
@@ -121,7 +121,7 @@ def _measure(subject: Subject, plain: bool, seconds: float) -> tuple[dict[str, f
         torch.cuda.empty_cache()
         torch.cuda.reset_peak_memory_stats(device)
     start = time.perf_counter()
-    trainer = subject.changed(plain=plain).trainer(Engine.choose(device, plain))
+    trainer = subject.changed(plain=plain).trainer(Engine.choose(device, plain, tier))
     with explaining_memory(trainer.pass_size), trainer.active():
         _timed(partial(trainer.train_on, trainer.pixels), device)
         train = {"_first_step_seconds": time.perf_counter() - start}
@@ -165,6 +165,6 @@ def measure_speed(
     report |= {"versions": versions(), "train": {}, "sample": {}}
     for path in ("tuned", "plain") if compare else ("tuned",):
         note(f"Timing the {path} path.")
-        for stage, figures in zip(("train", "sample"), _measure(subject, path == "plain", seconds), strict=True):
+        for stage, figures in zip(("train", "sample"), _measure(subject, tier, path == "plain", seconds), strict=True):
             report[stage] |= {path + suffix: value for suffix, value in figures.items()}
     return report

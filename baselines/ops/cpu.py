@@ -16,6 +16,7 @@ from robbench.baselines.ops.cpu_numbers import Array, array
 from robbench.baselines.ops.gated import GatedOps
 from robbench.baselines.ops.plain import Parts, PlainOps, Resampling, group_count
 from robbench.baselines.ops.positions import as_map, by_position, convolve, reordered
+from robbench.errors import RobbenchError
 
 LARGEST_SIDE = 32  # Winograd's matrices along a side are dense, so beyond this PyTorch's own convolutions are faster
 
@@ -72,7 +73,7 @@ class CpuOps(GatedOps):
         summed: bool,
     ) -> tuple[Tensor, Tensor | None]:
         rows, (out, out_rows) = _rows(x), _new_map(x, x.shape[2])
-        others, gates = (rows[:0] if given is None else _rows(given.to(x.dtype)) for given in (other, gate))
+        others, gates = (rows[:0] if y is None else _rows(y.to(x.dtype)).reshape(rows.shape) for y in (other, gate))
         sums = np.zeros(rows.shape[1] if summed else 0, np.float32)
         kernels.gated_sum(rows, others, _each_column(shift, x), gates, factor, leaky, out_rows, sums)
         return out, torch.from_numpy(sums.reshape(len(x), 1, -1)) if summed else None
@@ -90,7 +91,9 @@ def _rows(x: Tensor) -> Array:
 
 
 def _new_map(like: Tensor, side: int) -> tuple[Tensor, Array]:
-    samples, channels, _, _ = like.shape
+    samples, channels, height, width = like.shape
+    if height != width:  # a kernel checks no bounds
+        raise RobbenchError(f"robbench's networks take square images, but a map in one is {width}×{height}.")
     row = samples * channels
     out = torch.empty_strided((samples, channels, side, side), (channels, 1, side * row, row), dtype=like.dtype)
     return out, _rows(out)

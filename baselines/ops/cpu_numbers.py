@@ -1,5 +1,9 @@
-"""Scalar arithmetic for the CPU's kernels, written so that a loop over it compiles to vector instructions."""
+"""Scalar arithmetic for the CPU's kernels, written so that a loop over it compiles to vector instructions.
 
+Numba's cache notices a change only in a kernel's own file, so after editing this one delete the `__pycache__` folders.
+"""
+
+import contextlib
 import math
 from collections.abc import Callable
 from typing import Any, TypeVar, cast
@@ -26,7 +30,10 @@ SQRT_HALF_BITS = np.float32(math.sqrt(0.5)).view(np.int32)
 
 def kernel(function: Function) -> Function:
     """Compiled on first use, and kept on disk. Of the fast-math liberties only fused multiply-add is taken."""
-    return cast(Function, numba.njit(function, cache=True, error_model="numpy", fastmath={"contract"}))
+    compiled = numba.njit(function, error_model="numpy", fastmath={"contract"})
+    with contextlib.suppress(RuntimeError):  # neither the package nor the home folder can be written to
+        compiled.enable_caching()
+    return cast(Function, compiled)
 
 
 def array(x: Tensor) -> Array:

@@ -33,8 +33,9 @@ class _Reorder(torch.autograd.Function):
     @staticmethod
     def forward(ctx: Any, x: Tensor, order: tuple[int, ...]) -> Tensor:
         ctx.inverse = tuple(map(order.index, range(len(order))))
-        word = WORDS[math.gcd(x.shape[-1] * x.element_size(), x.storage_offset() * x.element_size(), max(WORDS))]
-        words = x.contiguous().view(-1).view(word).view(*x.shape[:-1], -1)
+        x, size = x.contiguous(), x.element_size()
+        word = WORDS[math.gcd(x.shape[-1] * size, int(x.storage_offset()) * size, x.data_ptr(), max(WORDS))]
+        words = x.view(-1).view(word).view(*x.shape[:-1], -1)
         out = x.new_empty([x.shape[axis] for axis in order])
         out.view(word).copy_(words.permute(order))
         return out

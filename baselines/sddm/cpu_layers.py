@@ -49,7 +49,7 @@ class _Activation(torch.autograd.Function):
     def forward(ctx: Any, x: Tensor, shift: Tensor, elu: bool) -> Tensor:
         ctx.save_for_backward(x, shift)
         ctx.elu, out = elu, x.new_empty(x.shape)
-        _activate(*map(_by_example, (x, shift, out)), elu)
+        _activate(_by_example(x), _by_example(shift), _by_example(out), elu)
         return out
 
     @staticmethod
@@ -57,7 +57,7 @@ class _Activation(torch.autograd.Function):
     def backward(ctx: Any, grad: Tensor) -> Any:
         x, shift = ctx.saved_tensors
         x_grad, shift_grad = x.new_empty(x.shape), shift.new_zeros(shift.shape)
-        _activate_backward(*map(_by_example, (x, shift, grad, x_grad, shift_grad)), ctx.elu)
+        _activate_backward(ctx.elu, *map(_by_example, (x, shift, grad, x_grad, shift_grad)))
         return x_grad, shift_grad, None
 
 
@@ -75,7 +75,7 @@ def _activate(x: Array, shift: Array, out: Array, elu: bool) -> None:
 
 
 @kernel
-def _activate_backward(x: Array, shift: Array, grad: Array, x_grad: Array, shift_grad: Array, elu: bool) -> None:
+def _activate_backward(elu: bool, x: Array, shift: Array, grad: Array, x_grad: Array, shift_grad: Array) -> None:
     for example, state in np.ndindex(x.shape[:2]):
         row, shifts, incoming, result = x[example, state], shift[example], grad[example, state], x_grad[example, state]
         for n in range(len(row)):

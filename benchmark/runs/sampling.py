@@ -85,12 +85,12 @@ class Model:
 @functools.lru_cache(maxsize=1)
 def _sampler(model: Model) -> Sampler:
     if model.path.is_dir():
-        method = load_method(model.path, model.method)
+        method, tier = load_method(model.path, model.method), RunFolder(model.path).spec().tier
     else:
-        method = _from_authors(model.path, model.size, model.timesteps)
+        method, tier = _from_authors(model.path, model.size, model.timesteps), None
     if isinstance(method, TauLDR):
         method.sampling(model.sampler, model.steps)
-    engine = Engine.choose(cluster.local_device(), method.config.plain)
+    engine = Engine.choose(cluster.local_device(), method.config.plain, tier)
     return Sampler(engine.place(method), engine)
 
 

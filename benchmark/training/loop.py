@@ -37,7 +37,7 @@ class Training:
     def __init__(self, plan: Plan, tensorboard: bool = False) -> None:
         self.plan, self.folder, self.leads = plan, plan.folder, cluster.rank() == 0
         spec, config = plan.spec, plan.config
-        engine = Engine.choose(cluster.local_device(), config.plain)
+        engine = Engine.choose(cluster.local_device(), config.plain, spec.tier)
         images, mirrorable = plan.dataset.images(), plan.dataset.mirrorable()
         self.progress = self.folder.progress()
         if plan.found.control:

@@ -12,6 +12,7 @@ from robbench.baselines.ops.cpu import CpuOps
 from robbench.baselines.ops.onednn import has_avx512
 from robbench.baselines.ops.plain import PlainOps, Resampling
 from robbench.baselines.ops.tuned import TunedOps
+from robbench.errors import RobbenchError
 
 pytest.importorskip("triton")
 from robbench.baselines.ops.fused import TritonOps
@@ -82,9 +83,9 @@ def test_convolution(fast, side):
         assert (fast().conv(x, weight, bias) - expected).norm() <= TOLERANCE * expected.norm()
 
 
-@pytest.mark.parametrize("fold", [1, 4])
+@pytest.mark.parametrize("fold", [1, 2, 3, 4])
 def test_folding(fast, fold):
-    x = random(2, 3, 8, 8)
+    x = random(2, 3, 12, 12)
     assert_agree(lambda op: [op.enter(x, fold), op.leave(op.enter(x, fold), fold)], [x], fast)
 
 
@@ -94,6 +95,22 @@ def test_merges(fast):
     assert_agree(
         lambda op: [op.merge(h, first, bias), op.project_merge(h, (first, second), weight, bias)], inputs, fast
     )
+
+
+@on_a_cpu
+def test_the_cpu_kernels_refuse_a_map_that_is_not_square():
+    with pytest.raises(RobbenchError, match="square"):
+        CpuOps().leaky_relu(random(2, 4, 2, 6))
+
+
+@on_a_cpu
+def test_the_cpu_kernels_pass_on_what_is_not_finite():
+    x = random(2, 4, 2, 2).detach().index_fill(0, torch.tensor(0), torch.nan)
+    for dtype in (torch.float32, torch.bfloat16):
+        op = CpuOps(dtype)
+        for out in (op.norm((x.to(dtype),), torch.ones(4), torch.zeros(4))[0], op.leaky_relu(x.to(dtype))):
+            assert out[0].isnan().all()
+            assert out[1].isfinite().all()
 
 
 def test_tanh(fast):
@@ -129,7 +146,7 @@ def test_whole_phases_with_their_gradients(fast, phase):
 
 @on_a_cpu
 @pytest.mark.parametrize("phase", PHASES)
-def test_whole_phases_with_bfloat16_products(phase):
+def test_whole_phases_in_bfloat16(phase):
     torch.manual_seed(0)
     pairs = phase_gradients(phase, Avx512Ops(torch.bfloat16))
     expected, actual = (torch.cat([gradient.flatten() for gradient in side]) for side in zip(*pairs, strict=True))
