@@ -121,7 +121,7 @@ def _measure(subject: Subject, tier: str, plain: bool, seconds: float) -> tuple[
         torch.cuda.empty_cache()
         torch.cuda.reset_peak_memory_stats(device)
     start = time.perf_counter()
-    trainer = subject.changed(plain=plain).trainer(Engine.choose(device, plain, tier))
+    trainer = subject.changed(plain=plain).trainer(Engine.choose(device, plain))
     with explaining_memory(trainer.pass_size), trainer.active():
         _timed(partial(trainer.train_on, trainer.pixels), device)
         train = {"_first_step_seconds": time.perf_counter() - start}
@@ -129,7 +129,7 @@ def _measure(subject: Subject, tier: str, plain: bool, seconds: float) -> tuple[
         train |= {"": batch_size / step, "_step_ms": 1e3 * step}
         if on_gpu:
             train["_memory_gb"] = torch.cuda.max_memory_reserved(device) / 1e9
-        sampler = Sampler(trainer.sampler(), trainer.engine)
+        sampler = Sampler(trainer.sampler(), trainer.engine, tier)
         draw = partial(sampler.chunk, 0, 0)
         draw()
         sample = {"": sampler.chunk_size / _median_seconds(draw, device, seconds / 2)}

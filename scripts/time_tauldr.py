@@ -85,7 +85,7 @@ def main():
     options = parser.parse_args()
 
     device = local_device()
-    plain, tuned = Engine.choose(device, plain=True), Engine.choose(device, tier=options.tier)
+    plain, tuned = Engine.choose(device, plain=True), Engine.choose(device)
     config = configure(TauLDR, Task(options.tier, 32), {"sampler": options.sampler})
     direct, ours = (engine.place(build_method(TauLDR, config, 32, seed=0).eval()) for engine in (plain, tuned))
     torch.manual_seed(0)
@@ -131,7 +131,7 @@ def main():
         slow, fast = (1e3 * statistics.fmean(sum(row[part]) for row in way) for way in seconds.values())
         print(f"{name:16} direct {slow:9.3f}   robbench {fast:9.3f}   {slow / fast:5.1f} times as fast")
     print(f"The rates differ by {rate_error:.1e} of their sum, and the moves' moments by {law_error:.1f} deviations.")
-    if rate_error > (1e-3 if tuned.sampling_dtype == torch.float32 else 1e-2) or law_error > 4.5:
+    if rate_error > (1e-2 if device.type == "cuda" else 1e-3) or law_error > 4.5:
         raise SystemExit("The two ways disagree.")
 
 

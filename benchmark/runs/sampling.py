@@ -90,8 +90,8 @@ def _sampler(model: Model) -> Sampler:
         method, tier = _from_authors(model.path, model.size, model.timesteps), None
     if isinstance(method, TauLDR):
         method.sampling(model.sampler, model.steps)
-    engine = Engine.choose(cluster.local_device(), method.config.plain, tier)
-    return Sampler(engine.place(method), engine)
+    engine = Engine.choose(cluster.local_device(), method.config.plain)
+    return Sampler(engine.place(method), engine, tier)
 
 
 def _chunk(job: tuple[Model, int, int]) -> NDArray[np.uint8]:

@@ -63,15 +63,13 @@ class Engine:
     sampling_dtype: torch.dtype = torch.float32
 
     @staticmethod
-    def choose(device: torch.device, plain: bool = False, tier: str | None = None) -> "Engine":
+    def choose(device: torch.device, plain: bool = False) -> "Engine":
         if plain:
             return Engine(device, plain, PlainOps())
         if device.type != "cuda":
             keep_freed_memory()
             training_dtype = torch.bfloat16 if has_bfloat16() else torch.float32
-            # Only at the tiny tier has bfloat16 been shown to leave the scores of samples as they are.
-            sampling_dtype = training_dtype if tier == "tiny" else torch.float32
-            return Engine(device, plain, _cpu_ops(torch.float32), training_dtype, sampling_dtype)
+            return Engine(device, plain, _cpu_ops(torch.float32), training_dtype)
         torch.cuda.set_device(device)
         training_dtype = torch.bfloat16 if torch.cuda.is_bf16_supported(including_emulation=False) else torch.float32
         # float16 has the ten mantissa bits of the TF32 convolutions that published samples were made with.

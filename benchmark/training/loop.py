@@ -37,7 +37,7 @@ class Training:
     def __init__(self, plan: Plan, tensorboard: bool = False) -> None:
         self.plan, self.folder, self.leads = plan, plan.folder, cluster.rank() == 0
         spec, config = plan.spec, plan.config
-        engine = Engine.choose(cluster.local_device(), config.plain, spec.tier)
+        engine = Engine.choose(cluster.local_device(), config.plain)
         images, mirrorable = plan.dataset.images(), plan.dataset.mirrorable()
         self.progress = self.folder.progress()
         if plan.found.control:
@@ -114,7 +114,8 @@ class Training:
                 self.board.add_scalar(name, value, self.progress.step)
 
     def _snapshot(self) -> None:
-        samples = Sampler(self.trainer.sampler(), self.trainer.engine).draw(self.tier.snapshot_samples, seed=0)
+        sampler = Sampler(self.trainer.sampler(), self.trainer.engine, self.tier.name)
+        samples = sampler.draw(self.tier.snapshot_samples, seed=0)
         name = self.folder.snapshots / f"{self.progress.images:010d}"
         save_arrays(name.with_suffix(".npz"), arr_0=samples)
         with atomic_path(name.with_suffix(".png")) as partial:

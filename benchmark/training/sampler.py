@@ -6,6 +6,7 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from robbench.baselines.method import Method
+from robbench.baselines.methods.adversarial import Adversarial
 from robbench.baselines.methods.tauldr import TauLDR
 from robbench.benchmark.training.engine import Engine, derived_seed
 from robbench.benchmark.training.feed import to_pixels
@@ -20,11 +21,17 @@ def _chunk_size(method: Method, on_gpu: bool) -> int:
     return max(1, (2**20 if on_gpu else 2**16) // side**2)
 
 
+def _precision(method: Method, engine: Engine, tier: str | None) -> torch.dtype:
+    """A CPU's bfloat16 is used only where it was shown to leave the scores as they are. Over many calls it does not."""
+    shown = tier == "tiny" and isinstance(method, Adversarial) and method.network_calls <= 2
+    return engine.training_dtype if shown and engine.device.type == "cpu" else engine.sampling_dtype
+
+
 class Sampler:
     """Samples come in chunks with a seed each, so the first n do not depend on the count or the number of processes."""
 
-    def __init__(self, method: Method, engine: Engine) -> None:
-        self.method, self.engine = method, engine
+    def __init__(self, method: Method, engine: Engine, tier: str | None = None) -> None:
+        self.method, self.engine, self.dtype = method, engine, _precision(method, engine, tier)
         self.chunk_size = _chunk_size(method, on_gpu=engine.device.type == "cuda")
         self.noise = engine.noise()
 
@@ -40,7 +47,7 @@ class Sampler:
         return np.concatenate([self.chunk(seed, index) for index in range(-(-count // self.chunk_size))])[:count]
 
     def _finite(self, seed: int, starts: int, repeats: int) -> NDArray[np.uint8]:
-        for dtype in dict.fromkeys([self.engine.sampling_dtype, torch.float32]):  # float16 can overflow
+        for dtype in dict.fromkeys([self.dtype, torch.float32]):  # float16 can overflow
             images = self._draw(seed, starts, repeats, dtype)
             if images.isfinite().all():
                 return to_pixels(images).cpu().numpy()

@@ -1,4 +1,5 @@
 import random
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -7,11 +8,13 @@ from small_runs import SMALL
 from torch import nn
 
 import robbench
+from robbench.baselines.methods.ddpm import DDPM
 from robbench.baselines.methods.rduot import RDUOT
 from robbench.benchmark.runs.plan import build_method, configure
 from robbench.benchmark.training.engine import Engine
 from robbench.benchmark.training.feed import Feed, to_pixels, to_signed
 from robbench.benchmark.training.graphs import host_state
+from robbench.benchmark.training.sampler import Sampler
 from robbench.benchmark.training.trainer import Trainer
 
 CPU = torch.device("cpu")
@@ -131,3 +134,22 @@ def test_a_method_that_waits_for_the_gpu_runs_without_graphs(capsys):
             trainer.train_on(pixels(device))
     assert not trainer.graphs.captured
     assert "waits for the GPU" in capsys.readouterr().err
+
+
+@pytest.mark.parametrize(
+    ("kind", "settings", "tier"),
+    [(RDUOT, {}, "small"), (RDUOT, {}, None), (RDUOT, {"timesteps": 4}, "tiny"), (DDPM, {}, "tiny")],
+)
+def test_a_cpu_samples_in_float32_wherever_less_might_move_a_score(kind, settings, tier):
+    engine = replace(Engine.choose(CPU), training_dtype=torch.bfloat16)
+    assert Sampler(trainer_of(kind, **settings).sampler(), engine, tier).dtype == torch.float32
+
+
+def test_tiny_samples_are_within_a_grey_level_of_float32s():
+    method = trainer_of(RDUOT).sampler()
+    torch.manual_seed(0)
+    for parameter in method.parameters():
+        parameter += 0.02 * torch.randn_like(parameter)  # wakes the layers that start near zero
+    exact, reduced = (Sampler(method, Engine.choose(CPU), tier).draw(16, 0) for tier in (None, "tiny"))
+    assert exact.std() > 10
+    assert np.abs(exact.astype(int) - reduced).mean() < 1
