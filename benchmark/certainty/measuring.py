@@ -88,7 +88,8 @@ def _measure_one(
     sampling: dict[str, Any] = {"sampler": sampler, "steps": steps} if subject.discrete else {}
     model = replace(subject.model, **sampling)
     network_calls = steps + 1 if subject.discrete else subject.network_calls
-    note(f"Drawing {starts:,} starts × {repeats} samples with the {sampler} sampler, at {network_calls:,} passes each.")
+    how = f" with the {sampler} sampler, at {network_calls:,} passes each" if subject.discrete else ""
+    note(f"Drawing {starts:,} starts × {repeats} samples{how}.")
     drawn = _kept(subject, model, [starts, repeats, seed], lambda: draw_repeats(model, starts, repeats, seed))
     arrays = {"samples": drawn["samples"], **labeller.label(drawn["samples"])}
     spread = labeller.summarise(arrays)

@@ -1,5 +1,6 @@
 """Image files in a folder or an archive, WebDataset shards and StyleGAN zips among them."""
 
+import io
 import json
 from collections.abc import Iterator
 
@@ -22,7 +23,8 @@ def is_picture(file: File) -> bool:
     if suffix in IMAGE_SUFFIXES or suffix in SIDECAR_SUFFIXES:
         return suffix in IMAGE_SUFFIXES
     try:
-        with file.open() as stream:
+        # Some of Pillow's plugins ask for a file descriptor, in a way that a tar's member cannot answer.
+        with file.open() if file.path else io.BytesIO(file.read()) as stream:
             open_picture(stream)
     except Exception:  # Pillow's plugins raise many kinds, and each means "not an image"
         return False

@@ -2,6 +2,7 @@ import io
 import json
 import shutil
 import struct
+import tarfile
 import zipfile
 import zlib
 
@@ -10,7 +11,7 @@ import pytest
 from PIL import Image
 
 from robbench.corruptions import limits
-from robbench.corruptions.pixels import decode, resize
+from robbench.corruptions.pixels import FORMATS, decode, resize
 from robbench.corruptions.readers import as_uint8_images, open_images
 from robbench.corruptions.sheets import RED, contact_sheet
 from robbench.errors import RobbenchError
@@ -164,3 +165,12 @@ def test_contact_sheet_frames_only_the_boxed_images(kit):
     assert sheet.shape == (24, 24, 3)
     np.testing.assert_array_equal(sheet[14:22, 2:10], images[2])
     assert [tuple(sheet[y, x]) == RED for y in (0, 12) for x in (0, 12)] == [False, False, True, False]
+
+
+@pytest.mark.parametrize("kind", FORMATS)
+def test_an_image_without_an_extension_is_found_in_a_tar(tmp_path, kind):
+    Image.new("RGB", (8, 8), "red").save(tmp_path / "download", kind)
+    with tarfile.open(tmp_path / "images.tar", "w") as archive:
+        archive.add(tmp_path / "download", "download")
+    ((image,),) = open_images(tmp_path / "images.tar").batches(8, 4)
+    np.testing.assert_allclose(image.mean(axis=(0, 1)), [255, 0, 0], atol=4)
