@@ -13,12 +13,13 @@ from robbench.benchmark.training.feed import to_pixels
 from robbench.errors import RobbenchError
 
 
-def _chunk_size(method: Method, on_gpu: bool) -> int:
+def _chunk_size(method: Method, on_gpu: bool, tier: str | None) -> int:
     side = method.side if isinstance(method, TauLDR) else method.size
     if isinstance(method, TauLDR) and not on_gpu:
         # Sized by the values that a step weighs: the published model takes a CPU minutes over each image.
         return max(1, min(256, 10 * 256 * 32**2 // (method.config.process.levels * side**2)))
-    return max(1, (2**20 if on_gpu else 2**16) // side**2)
+    pixels = 2**20 if on_gpu else 2**18 if tier == "tiny" else 2**16  # a tiny pass is mostly fixed costs
+    return max(1, pixels // side**2)
 
 
 def _precision(method: Method, engine: Engine, tier: str | None) -> torch.dtype:
@@ -32,7 +33,7 @@ class Sampler:
 
     def __init__(self, method: Method, engine: Engine, tier: str | None = None) -> None:
         self.method, self.engine, self.dtype = method, engine, _precision(method, engine, tier)
-        self.chunk_size = _chunk_size(method, on_gpu=engine.device.type == "cuda")
+        self.chunk_size = _chunk_size(method, engine.device.type == "cuda", tier)
         self.noise = engine.noise()
 
     def chunk(self, seed: int, index: int) -> NDArray[np.uint8]:

@@ -150,6 +150,7 @@ def test_tiny_samples_are_within_a_grey_level_of_float32s():
     torch.manual_seed(0)
     for parameter in method.parameters():
         parameter += 0.02 * torch.randn_like(parameter)  # wakes the layers that start near zero
-    exact, reduced = (Sampler(method, Engine.choose(CPU), tier).draw(16, 0) for tier in (None, "tiny"))
+    engines = replace(Engine.choose(CPU), training_dtype=torch.float32), Engine.choose(CPU)
+    exact, reduced = (Sampler(method, engine, "tiny").draw(16, 0) for engine in engines)
     assert exact.std() > 10
     assert np.abs(exact.astype(int) - reduced).mean() < 1
