@@ -1,7 +1,11 @@
-"""Products by oneDNN, for a CPU with AVX-512. PyTorch's default, MKL, leaves those instructions unused on AMD's."""
+"""Products by oneDNN. PyTorch's default, MKL, leaves AVX-512 unused on AMD's processors."""
 
 import torch
 from torch import Tensor
+
+
+def has_avx2() -> bool:
+    return torch.backends.mkldnn.is_available() and torch.backends.cpu.get_cpu_capability() in ("AVX2", "AVX512")
 
 
 def has_avx512() -> bool:

@@ -11,7 +11,7 @@ import torch
 from robbench.baselines import ops
 from robbench.baselines.method import Method, Noise
 from robbench.baselines.networks.layers import use_memory_format
-from robbench.baselines.ops.onednn import has_avx512, has_bfloat16
+from robbench.baselines.ops.onednn import has_avx2, has_bfloat16
 from robbench.baselines.ops.plain import PlainOps
 from robbench.baselines.ops.tuned import TunedOps
 from robbench.benchmark.training.machine import keep_freed_memory
@@ -25,10 +25,10 @@ def derived_seed(seed: int, purpose: str, *position: int) -> int:
 
 
 def _cpu_ops(dtype: torch.dtype) -> PlainOps:
-    from robbench.baselines.ops.avx512 import Avx512Ops  # these load Numba, which a GPU does not need
     from robbench.baselines.ops.cpu import CpuOps
+    from robbench.baselines.ops.x86 import X86Ops  # these load Numba, which a GPU does not need
 
-    return Avx512Ops(dtype) if has_avx512() else CpuOps(dtype)
+    return X86Ops(dtype) if has_avx2() else CpuOps(dtype)
 
 
 @functools.cache

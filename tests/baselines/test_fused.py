@@ -7,11 +7,11 @@ from robbench.baselines import ops
 from robbench.baselines.method import Batch, Noise
 from robbench.baselines.methods.rduot import RDUOT, RDUOTConfig
 from robbench.baselines.networks.layers import use_memory_format
-from robbench.baselines.ops.avx512 import Avx512Ops
 from robbench.baselines.ops.cpu import CpuOps
-from robbench.baselines.ops.onednn import has_avx512
+from robbench.baselines.ops.onednn import has_avx2
 from robbench.baselines.ops.plain import PlainOps, Resampling
 from robbench.baselines.ops.tuned import TunedOps
+from robbench.baselines.ops.x86 import X86Ops
 from robbench.errors import RobbenchError
 
 pytest.importorskip("triton")
@@ -19,7 +19,7 @@ from robbench.baselines.ops.fused import TritonOps
 
 DEVICE = "cuda" if torch.cuda.is_available() else "cpu"
 TOLERANCE = 2e-3 if DEVICE == "cuda" else 2e-5  # products on a GPU round their inputs to TF32
-CPU_OPS = [CpuOps, Avx512Ops] if has_avx512() else [CpuOps]
+CPU_OPS = [CpuOps, X86Ops] if has_avx2() else [CpuOps]
 PHASES = ["critic_phase", "r1_phase", "generator_phase"]
 on_a_cpu = pytest.mark.skipif(DEVICE != "cpu", reason="these operations are for a CPU")
 
@@ -148,7 +148,7 @@ def test_whole_phases_with_their_gradients(fast, phase):
 @pytest.mark.parametrize("phase", PHASES)
 def test_whole_phases_in_bfloat16(phase):
     torch.manual_seed(0)
-    pairs = phase_gradients(phase, Avx512Ops(torch.bfloat16))
+    pairs = phase_gradients(phase, X86Ops(torch.bfloat16))
     expected, actual = (torch.cat([gradient.flatten() for gradient in side]) for side in zip(*pairs, strict=True))
     assert 0 < (actual - expected).norm() <= 0.1 * expected.norm()
 
@@ -160,4 +160,4 @@ def test_whole_phases_in_bfloat16(phase):
 def test_bfloat16_convolution(side, samples, inputs, outputs):
     torch.manual_seed(0)
     given = random(samples, inputs, side, side), random(outputs, inputs, 3, 3)
-    assert_agree(lambda op: [op.conv(*given)], given, lambda: Avx512Ops(torch.bfloat16), tolerance=0.01)
+    assert_agree(lambda op: [op.conv(*given)], given, lambda: X86Ops(torch.bfloat16), tolerance=0.01)

@@ -1,4 +1,4 @@
-"""The operations of a CPU with AVX-512, where oneDNN does the products."""
+"""The operations of a CPU with AVX2 or AVX-512, where oneDNN does the products."""
 
 import torch
 from torch import Tensor
@@ -24,7 +24,7 @@ class _Wide(Geometry):
         return x.view(channels, side, side, -1).permute(3, 0, 1, 2)
 
 
-class Avx512Ops(CpuOps):
+class X86Ops(CpuOps):
     joins_batches = True
 
     def convolve(self, x: Tensor, weight: Tensor) -> Tensor:
