@@ -57,7 +57,7 @@ def test_training_is_the_published_loop(tmp_path, coding):
     ours = training.Trainer([plan], CPU)
     direct = direct_sddm.Trainer(copy.deepcopy(ours.networks), plan.training)
     for optimizer in (ours.optimizer, direct.optimizer):
-        optimizer.param_groups[0]["eps"] = 1e-4  # or Adam blows a gradient of mere rounding errors up to a whole step
+        optimizer.param_groups[0]["eps"] = 1e-3  # or Adam blows a gradient of mere rounding errors up to a whole step
     for _ in range(6):
         x, t, _ = ours.batch()
         direct.advance(x[0], t[0])
