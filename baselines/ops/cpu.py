@@ -9,12 +9,13 @@ from typing import Any
 import numpy as np
 import torch
 import torch.nn.functional as F
+from scipy.special import comb
 from torch import Tensor
 
 from robbench.baselines.ops import cpu_kernels as kernels
 from robbench.baselines.ops.cpu_numbers import Array, array
 from robbench.baselines.ops.gated import GatedOps
-from robbench.baselines.ops.plain import Parts, PlainOps, Resampling, group_count
+from robbench.baselines.ops.plain import Parts, Resampling, group_count
 from robbench.baselines.ops.positions import as_map, by_position, convolve, reordered
 from robbench.errors import RobbenchError
 
@@ -112,10 +113,10 @@ def _joined(parts: Parts) -> Tensor:
 
 @functools.cache
 def _resampling_matrix(how: Resampling, side: int) -> Array:
-    """The filter is separable, so it turns the i-th pixel of the diagonal into column i times its transpose."""
-    impulses = torch.eye(side, dtype=torch.float64).diag_embed()[:, None]
-    squares = PlainOps().resample(impulses, how)[:, 0].diagonal(dim1=1, dim2=2)
-    return squares.sqrt().T.contiguous().float().numpy()
+    """The filter is separable, and this is its action along one side."""
+    tap = how.up * np.arange(side) + how.pad - how.down * np.arange(how.side(side))[:, None]
+    matrix: Array = (how.gain**0.5 * comb(how.taps - 1, tap) / 2 ** (how.taps - 1)).astype(np.float32)
+    return matrix
 
 
 class _Norm(torch.autograd.Function):

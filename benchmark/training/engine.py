@@ -25,8 +25,8 @@ def derived_seed(seed: int, purpose: str, *position: int) -> int:
 
 
 def _cpu_ops(dtype: torch.dtype) -> PlainOps:
-    from robbench.baselines.ops.cpu import CpuOps
-    from robbench.baselines.ops.x86 import X86Ops  # these load Numba, which a GPU does not need
+    from robbench.baselines.ops.cpu import CpuOps  # these load Numba, which a GPU does not need
+    from robbench.baselines.ops.x86 import X86Ops
 
     return X86Ops(dtype) if has_avx2() else CpuOps(dtype)
 
