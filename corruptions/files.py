@@ -2,6 +2,7 @@
 
 import bz2
 import gzip
+import io
 import lzma
 import os
 import re
@@ -154,4 +155,10 @@ class Tars:
             stream = None
         if stream is None:
             raise FileNotFoundError("it is a link to no file in the archive")
+        stream.fileno = _no_descriptor  # type: ignore[method-assign]
         return stream
+
+
+def _no_descriptor() -> int:
+    """What `io` specifies and Pillow expects. A tar's member raises AttributeError instead."""
+    raise io.UnsupportedOperation("fileno")

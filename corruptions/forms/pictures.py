@@ -1,6 +1,5 @@
 """Image files in a folder or an archive, WebDataset shards and StyleGAN zips among them."""
 
-import io
 import json
 from collections.abc import Iterator
 
@@ -23,8 +22,7 @@ def is_picture(file: File) -> bool:
     if suffix in IMAGE_SUFFIXES or suffix in SIDECAR_SUFFIXES:
         return suffix in IMAGE_SUFFIXES
     try:
-        # Some of Pillow's plugins ask for a file descriptor, in a way that a tar's member cannot answer.
-        with file.open() if file.path else io.BytesIO(file.read()) as stream:
+        with file.open() as stream:
             open_picture(stream)
     except Exception:  # Pillow's plugins raise many kinds, and each means "not an image"
         return False

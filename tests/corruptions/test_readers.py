@@ -174,3 +174,14 @@ def test_an_image_without_an_extension_is_found_in_a_tar(tmp_path, kind):
         archive.add(tmp_path / "download", "download")
     ((image,),) = open_images(tmp_path / "images.tar").batches(8, 4)
     np.testing.assert_allclose(image.mean(axis=(0, 1)), [255, 0, 0], atol=4)
+
+
+def test_an_oversized_image_without_an_extension_is_reported_from_a_tar(tmp_path, monkeypatch):
+    monkeypatch.setattr(limits, "MAX_FILE_BYTES", 1000)
+    with tarfile.open(tmp_path / "images.tar", "w") as archive:
+        for name, side in (("small", 8), ("large", 64)):
+            Image.new("RGB", (side, side)).save(tmp_path / name, "BMP")
+            archive.add(tmp_path / name, name)
+    collection = open_images(tmp_path / "images.tar")
+    assert sum(map(len, collection.batches(8, 4))) == 1
+    assert "large" in str(collection.skipped)
