@@ -9,7 +9,6 @@ from typing import Any
 import numpy as np
 import torch
 import torch.nn.functional as F
-from scipy.special import comb
 from torch import Tensor
 
 from robbench.baselines.ops import cpu_kernels as kernels
@@ -48,7 +47,7 @@ class CpuOps(GatedOps):
     def conv(self, x: Tensor, weight: Tensor, bias: Tensor | None = None, stride: int = 1) -> Tensor:
         x, weight = x.to(self.dtype), weight.to(self.dtype)
         if stride != 1 or x.shape[2] > LARGEST_SIDE:
-            return self.biased(super().conv(x.contiguous(memory_format=self.memory_format), weight, None, stride), bias)
+            return super().conv(x.contiguous(memory_format=self.memory_format), weight, bias, stride)
         return self.biased(self.convolve(x, weight), bias)
 
     def project(self, x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
@@ -115,7 +114,7 @@ def _joined(parts: Parts) -> Tensor:
 def _resampling_matrix(how: Resampling, side: int) -> Array:
     """The filter is separable, and this is its action along one side."""
     tap = how.up * np.arange(side) + how.pad - how.down * np.arange(how.side(side))[:, None]
-    matrix: Array = (how.gain**0.5 * comb(how.taps - 1, tap) / 2 ** (how.taps - 1)).astype(np.float32)
+    matrix: Array = (how.gain**0.5 * (tap[..., None] == np.arange(how.taps)) @ how.weights).astype(np.float32)
     return matrix
 
 

@@ -1,4 +1,4 @@
-"""Normal numbers for a CPU. PyTorch draws its own one after another, which was a tenth of a `tiny` step."""
+"""Normal numbers for a CPU. PyTorch draws its own one after another, which would take a tenth of a `tiny` step."""
 
 import math
 

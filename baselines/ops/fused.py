@@ -16,9 +16,6 @@ PRODUCT_ROWS, PRODUCT_COLUMNS = 64, 128  # the fastest of seven tilings on an H1
 
 
 class TritonOps(GatedOps):
-    def conv(self, x: Tensor, weight: Tensor, bias: Tensor | None = None, stride: int = 1) -> Tensor:
-        return self.biased(super().conv(x, weight, None, stride), bias)
-
     def project(self, x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
         return F.linear(x.permute(0, 2, 3, 1), weight, bias).permute(0, 3, 1, 2)
 

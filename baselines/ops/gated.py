@@ -24,6 +24,7 @@ class GatedOps(TunedOps, ABC):
     ) -> tuple[Tensor, Tensor | None]:
         """factor·(x + other + shift), times the leak wherever `gate` or, if `leaky`, that sum is not positive.
 
+        A `gate` comes with neither `other` nor `shift`, and `other` is never `leaky`.
         If `summed`, also the result's sums over pieces of the map, as [B, pieces, C].
         """
 
@@ -33,6 +34,9 @@ class GatedOps(TunedOps, ABC):
 
     def biased(self, x: Tensor, bias: Tensor | None) -> Tensor:
         return x if bias is None else self.add(x, None, bias, 1.0, leaky=False)
+
+    def conv(self, x: Tensor, weight: Tensor, bias: Tensor | None = None, stride: int = 1) -> Tensor:
+        return self.biased(super().conv(x, weight, None, stride), bias)
 
     def leaky_relu(self, x: Tensor, shift: Tensor | None = None) -> Tensor:
         return self.add(x, None, shift, 1.0, leaky=True)

@@ -47,13 +47,18 @@ class Resampling:
     def adjoint(self) -> "Resampling":
         return Resampling(self.taps, self.down, self.up, self.taps - 1 - self.pad, self.gain, -self.growth)
 
+    @property
+    def weights(self) -> list[float]:
+        """The filter along one side, without the gain."""
+        return [math.comb(self.taps - 1, k) / 2 ** (self.taps - 1) for k in range(self.taps)]
+
     def side(self, side: int) -> int:
         return side * self.up // self.down + self.growth
 
 
 @functools.cache
 def _filter(how: Resampling, channels: int, device: torch.device, dtype: torch.dtype) -> Tensor:
-    taps = torch.tensor([math.comb(how.taps - 1, k) / 2 ** (how.taps - 1) for k in range(how.taps)])
+    taps = torch.tensor(how.weights)
     return (how.gain * taps.outer(taps)).repeat(channels, 1, 1, 1).to(device, dtype)
 
 
